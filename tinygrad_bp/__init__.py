@@ -1,0 +1,62 @@
+"""A small autodiff framework that compiles training, draws graphs and checks derivations."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tinygrad_bp import errors
+from tinygrad_bp.functions import (
+    binary_cross_entropy,
+    log_softmax,
+    logsumexp,
+    relu,
+    sigmoid,
+    softmax,
+    softmax_cross_entropy,
+    softplus,
+    squared_error,
+    tanh,
+)
+from tinygrad_bp.graph import Tensor, Value, detect_anomaly, no_grad
+from tinygrad_bp.transforms import (
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    primitive,
+    value_and_grad,
+    vjp,
+    vmap,
+)
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that importing the package costs little more than importing NumPy.
+_LAZY: dict[str, str] = {
+    "jit": "compiler",
+}
+
+if TYPE_CHECKING:
+    from tinygrad_bp.compiler import jit
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found = globals()[name] = getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Loading the subpackages `check` and `draw` must not hide the functions of those names.
+        if not (name in _LAZY and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,0 +1,25 @@
+"""The library's exceptions. Each extends the built-in one that a caller would expect."""
+
+
+class Error(Exception):
+    """The base of every exception that this library defines."""
+
+
+class UnsupportedError(Error, TypeError):
+    """An operation that has no gradient here, or would silently cut the graph."""
+
+
+class ShapeError(Error, ValueError):
+    """Shapes that do not fit together."""
+
+
+class GraphError(Error, RuntimeError):
+    """A request that the recorded graph cannot answer."""
+
+
+class TraceError(Error, TypeError):
+    """Code that `jit` or `vmap` cannot record as one program for all inputs."""
+
+
+class AnomalyError(Error, FloatingPointError):
+    """A NaN or an infinity, found by `detect_anomaly` or in training."""

@@ -1,0 +1,13 @@
+"""Compositions of primitives: activations, costs, and NumPy's functions."""
+
+from tinygrad_bp.functions import basics
+from tinygrad_bp.functions.activations import (
+    log_softmax,
+    logsumexp,
+    relu,
+    sigmoid,
+    softmax,
+    softplus,
+    tanh,
+)
+from tinygrad_bp.functions.costs import binary_cross_entropy, softmax_cross_entropy, squared_error

@@ -1,0 +1,162 @@
+"""Costs: a sum over all entries, divided by the number of examples m."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.functions.activations import SIGMOID, log_softmax, softplus_excess
+from tinygrad_bp.graph import Variable, current_mode, group, operand
+from tinygrad_bp.graph.backward import operands
+from tinygrad_bp.ops import Composite, chain, dtype_of, log, pin, shape_of, where
+from tinygrad_bp.ops.requirements import require
+
+
+@group
+def squared_error(prediction: Any, target: Any, batch_axis: int | None = 0) -> Any:
+    """Σ (target − prediction)² / 2m."""
+    prediction, target = _paired(prediction, target)
+    return _total((target - prediction) ** 2, 2 * _examples(prediction, batch_axis))
+
+
+def _log_loss(p: Any, q: Any, t: Any) -> Any:
+    return -(chain(t, log(p)) + chain(1 - t, log(q)))  # 0 · log 0 is 0
+
+
+LOG_LOSS = Composite("log_loss", lambda p, t: _log_loss(p, 1 - p, t))
+
+# The same for p = sigmoid(z), from z. The gradient goes straight to z, so saturation loses nothing.
+LOG_LOSS_OF_LOGIT = Composite(
+    "log_loss", lambda p, t, z: chain(where(z > 0, 1 - t, -t), z) + softplus_excess(z)
+)
+LOG_LOSS_OF_LOGIT.as_written = Composite(
+    "log_loss", lambda p, t, z: _log_loss(p, pin(1 - p, SIGMOID(-ops.detach(z))), t)
+)
+
+
+@group
+def binary_cross_entropy(prediction: Any, target: Any, batch_axis: int | None = 0) -> Any:
+    """−Σ [t log p + (1 − t) log(1 − p)] / m, on probabilities.
+
+    On the result of `sigmoid`, also reshaped or indexed, it is exact however saturated that is.
+    """
+    prediction, target = _paired(prediction, target)
+    _require_probabilities(target, "binary_cross_entropy needs targets from 0 to 1")
+    logits = _logits(prediction)
+    if logits is None:
+        _require_probabilities(
+            prediction,
+            "binary_cross_entropy needs probabilities from 0 to 1 as its prediction; "
+            "pass logits through bp.sigmoid first",
+        )
+        terms = LOG_LOSS(prediction, target)
+    else:
+        terms = LOG_LOSS_OF_LOGIT(prediction, target, logits)
+    return _total(terms, _examples(prediction, batch_axis))
+
+
+@group
+def softmax_cross_entropy(logits: Any, target: Any, batch_axis: int | None = 0) -> Any:
+    """−Σ t log softmax(logits) / m, for class indices or rows of probabilities.
+
+    The classes lie along the last axis, or along the first if the examples lie along the last.
+    A 1-D `logits` is one example.
+    """
+    logits, target = operand(logits), operand(target)
+    shape = shape_of(logits)
+    if not shape:
+        raise ShapeError("softmax_cross_entropy needs one logit per class, and got one number")
+    m = _examples(logits, batch_axis if len(shape) > 1 else None)
+    examples_last = batch_axis in (-1, len(shape) - 1) and len(shape) > 1
+    axis = 0 if examples_last else len(shape) - 1
+    if shape_of(target) == shape:
+        logits, target = _paired(logits, target)
+        _require_probabilities(
+            target,
+            "softmax_cross_entropy needs a target of the logits' shape to hold probabilities; "
+            "class indices have one axis fewer",
+        )
+    elif shape_of(target) == shape[:axis] + shape[axis + 1 :]:
+        target = _one_hot(target, shape, axis, np.result_type(dtype_of(logits), 0.0))
+    else:
+        raise ShapeError(
+            f"logits of shape {shape} need class indices of shape "
+            f"{shape[:axis] + shape[axis + 1 :]} or probabilities of shape {shape}, and the target "
+            f"has shape {shape_of(target)}"
+        )
+    return _total(chain(target, log_softmax(logits, axis)), -m)
+
+
+def _one_hot(labels: Any, shape: tuple[int, ...], axis: int, dtype: Any) -> Any:
+    count = shape[axis]
+    labels = ops.reshape(labels, shape=(*shape[:axis], 1, *shape[axis + 1 :]))
+    wrong = ops.logical_or(labels < 0, labels >= count)
+    if labels.dtype.kind == "f":
+        wrong = ops.logical_or(wrong, labels != ops.floor(labels))
+    require(
+        ops.logical_not(wrong),
+        LabelError,
+        f"a class index is out of range: {count} logits need whole numbers from 0 to {count - 1}",
+    )
+    classes = np.arange(count).reshape(count, *[1] * (len(shape) - axis - 1))
+    return ops.cast(labels == classes, dtype=dtype)
+
+
+class LabelError(IndexError, ValueError):
+    """A class index that names no logit."""
+
+
+def _paired(prediction: Any, target: Any) -> tuple[Any, Any]:
+    prediction, target = operand(prediction), operand(target)
+    shape = shape_of(prediction)
+    if shape_of(target) != shape:
+        raise ShapeError(
+            f"the prediction has shape {shape} and the target {shape_of(target)}. A cost never "
+            "broadcasts, as that would compare every example with every other: reshape one, "
+            f"such as target.reshape({shape})."
+        )
+    dtype = np.result_type(dtype_of(prediction), 0.0)
+    if type(target) not in (int, float) and target.dtype != dtype:
+        target = ops.cast(target, dtype=dtype)
+    return prediction, target
+
+
+def _require_probabilities(x: Any, message: str) -> None:
+    x = ops.detach(x) if isinstance(x, Variable) else x
+    require(ops.logical_not(ops.logical_or(x < 0, x > 1)), ValueError, message)
+
+
+def _examples(prediction: Any, batch_axis: int | None) -> int:
+    shape = shape_of(prediction)
+    if batch_axis is None or not shape:
+        return 1
+    return shape[np.lib.array_utils.normalize_axis_index(batch_axis, len(shape), "batch_axis")]
+
+
+def _total(terms: Any, divisor: int) -> Any:
+    if shape := shape_of(terms):
+        terms = ops.reduce_sum(terms, axis=tuple(range(len(shape))), keepdims=False)
+    return terms if divisor == 1 else terms / divisor
+
+
+def _logits(prediction: Any) -> Any:
+    """The z of a prediction that is sigmoid(z), rearranged in the same way; else None."""
+    if not isinstance(prediction, Variable):
+        return None
+    tracer = current_mode().tracer
+    node = (tracer.read(prediction) if tracer else prediction).node
+    path, value = [], node.value
+    while node is not None and node.op is not None:
+        if value is not node.out and not np.array_equal(value, node.out):
+            return None  # its `.data` was changed
+        path.append(node)
+        if not node.op.rearranges:
+            break
+        node, value = node.inputs[0], node.values[0]
+    if not path or path[-1].op is not SIGMOID:
+        return None
+    logits = operands(path.pop())[1][0]
+    for step in reversed(path):
+        logits = step.op(logits, *operands(step)[1][1:], **step.params)
+    return logits if prediction.requires_grad else ops.detach(logits)

@@ -1,0 +1,96 @@
+"""A node of the graph: a value, and the op and inputs that it came from.
+
+Links point only from a result to its inputs, so a graph has no cycle and is freed at once.
+"""
+
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
+
+from tinygrad_bp.ops import Op
+
+NEEDS_GRAD = 1
+TRACED = 2  # the value is only an example: `jit` or `vmap` will put others in its place
+OPEN = 4  # the argument of a transform that is still running
+
+
+class Group(NamedTuple):
+    """A call of a composite or a module. It holds the nodes from its output back to `inputs`."""
+
+    name: str
+    inputs: tuple["Node", ...]
+    inner: "Group | None"  # a call inside this one that has the same output
+
+
+class Node:
+    __slots__ = ("_group", "_label", "_origin", "flags", "gradient", "op", "value")
+
+    op: Op | None  # None for a leaf
+    value: Any  # the current value, which users may change
+    flags: int
+    gradient: Any
+
+    # The record of the op, which nothing changes:
+    inputs: tuple["Node | None", ...]  # None for a plain number or array
+    values: tuple[Any, ...]  # of the inputs
+    params: dict[str, Any]
+    out: Any
+
+    # These stay unset on most nodes, which makes a node cheaper to create.
+    _label: str | None
+    _group: Group | None
+    _origin: str | None
+
+    @property
+    def label(self) -> str | None:
+        return getattr(self, "_label", None)
+
+    @label.setter
+    def label(self, label: str | None) -> None:
+        self._label = None if label is None else str(label)
+
+    @property
+    def group(self) -> Group | None:
+        """The outermost call that returned this node."""
+        return getattr(self, "_group", None)
+
+    def link(self, op: Op, inputs: tuple[Any, ...], values: tuple[Any, ...], params: Any) -> None:
+        """Record that the value came from `op`."""
+        raise NotImplementedError
+
+    def recorded(self) -> Any:
+        """The value, in a form that later changes cannot reach."""
+        return self.value
+
+    def handle(self) -> Any:
+        """A `Value` or `Tensor` that stands for this node."""
+        raise NotImplementedError
+
+    def receive(self, gradient: Any) -> None:
+        """Store a backward pass's gradient: leaves add it up, and the others hold the latest."""
+        raise NotImplementedError
+
+
+def topological(outputs: Iterable[Node], stop: Container[Node] = (), flags: int = 0) -> list[Node]:
+    """The nodes behind `outputs`, each after its inputs, in the order they were written.
+
+    The walk does not pass a node in `stop`. With `flags`, it skips inputs that have none of them.
+    """
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[Node | None] = [*reversed(list(outputs))]
+    waiting: list[Node] = []
+    while stack:
+        node = stack.pop()
+        if node is None:  # the inputs of the last waiting node are done
+            order.append(waiting.pop())
+        elif node not in seen:
+            seen.add(node)
+            if node.op is None or node in stop:
+                order.append(node)
+                continue
+            waiting.append(node)
+            stack.append(None)
+            for source in node.inputs[::-1]:
+                if source is not None and (source.flags & flags or not flags or source in stop):
+                    stack.append(source)
+    return order

@@ -1,0 +1,96 @@
+"""The forward pass: apply an op to values, and record what its gradient will need."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import graph
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.graph import anomaly
+from tinygrad_bp.graph.mode import current_mode
+from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED, Node
+from tinygrad_bp.graph.storage import ArrayNode, snapshot
+from tinygrad_bp.ops import Elementwise, Op, Operand, shape_of
+
+
+def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) -> Any:
+    """`op(*args, **params)` as a `Value` or `Tensor`. The result has at least `flags`."""
+    recording, watching, _, tracer = current_mode()
+    if tracer is not None:
+        flags |= TRACED
+
+    inputs: list[Node | None] = []
+    values: list[Any] = []
+    on_arrays = False
+    for arg in args:
+        if type(arg) is float or type(arg) is int:
+            inputs.append(None)
+            values.append(arg)
+            continue
+        if not isinstance(arg, Operand):
+            arg = graph.operand(arg)
+        if tracer is not None:
+            arg = tracer.read(arg)
+        if isinstance(arg, Operand):
+            node = arg.node
+            if node.flags & NEEDS_GRAD and recording and op.has_rule(len(inputs)):
+                flags |= NEEDS_GRAD
+            flags |= node.flags & TRACED
+            on_arrays = on_arrays or type(node) is ArrayNode
+            inputs.append(node)
+            values.append(node.recorded())
+        else:
+            on_arrays = on_arrays or shape_of(arg) != ()
+            inputs.append(None)
+            values.append(snapshot(arg) if type(arg) is np.ndarray else arg)
+
+    if not on_arrays and isinstance(op, Elementwise):
+        values = [x.item() if hasattr(x, "item") else x for x in values]
+        out = op.on_numbers(*values)
+    else:
+        out = _forward(op, inputs, values, params, quietly=watching or flags & TRACED)
+        on_arrays = on_arrays or out.shape != () or out.dtype != np.float64
+
+    if type(out) is bool or (on_arrays and out.dtype.kind != "f"):
+        if not flags & TRACED:
+            return out
+        flags = TRACED
+    result = ArrayNode(out, flags) if on_arrays else graph.Value.constant(float(out), flags)
+    if flags or (op.rearranges and inputs[0] is not None and inputs[0].op is not None):
+        result.link(op, tuple(inputs), tuple(values), params)
+    elif op.remembered:
+        result.link(op, (None,) * len(inputs), tuple(values), params)
+    if watching:
+        anomaly.check_forward(result, op, inputs, values)
+    return result.handle()
+
+
+def _forward(
+    op: Op, inputs: Sequence[Node | None], values: list[Any], params: dict[str, Any], quietly: Any
+) -> Any:
+    try:
+        if quietly:
+            with np.errstate(all="ignore"):
+                out = op.forward(*values, **params)
+        else:
+            out = op.forward(*values, **params)
+    except ValueError as error:
+        if type(error) is not ValueError or len(values) < 2 or op.notation is None:
+            raise
+        raise _shape_error(op, inputs, values) from error
+    return out if isinstance(out, np.ndarray | np.generic) else np.asarray(out)
+
+
+def _shape_error(op: Op, inputs: Sequence[Node | None], values: list[Any]) -> ShapeError:
+    assert op.notation is not None
+    names = [(node is not None and node.label) or name for node, name in zip(inputs, "ab")]  # noqa: B905
+    shapes = " and ".join(f"{n} has shape {shape_of(x)}" for n, x in zip(names, values))  # noqa: B905
+    if isinstance(op, Elementwise):
+        rule = "Counted from the last axis, lengths must be equal or 1"
+    else:
+        rule = f"The last axis of {names[0]} must be as long as the rows of {names[1]} are many"
+    return ShapeError(
+        f"cannot compute {op.notation.format(*names)}: {shapes}. {rule}; "
+        "transpose or reshape one of them."
+    )

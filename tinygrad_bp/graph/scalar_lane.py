@@ -1,0 +1,139 @@
+"""The fast lane for graphs made only of `Value`s. A reader can skip it: it changes no result.
+
+A scalar op is a few nanoseconds of arithmetic, so the tuples, sets and dicts of the general path
+would be nearly all of its time. The lane holds no calculus: it runs code that is generated from
+each op's declaration, and leaves anything unusual to `record` and `gradients`.
+"""
+
+from collections.abc import Callable
+from threading import RLock
+from typing import Any
+
+from tinygrad_bp.graph.mode import PLAIN, current_mode
+from tinygrad_bp.graph.node import NEEDS_GRAD
+from tinygrad_bp.graph.record import record
+from tinygrad_bp.ops import Elementwise
+
+_new = object.__new__
+_counting = RLock()  # `pending` lives on nodes, which threads may share
+
+_OPERATOR = """
+def method(self, other):
+    if type(other) is Value and other.flags:
+        number = other.value
+    elif type(other) is float or type(other) is int:
+        number, other = other, None
+    else:
+        return record(op, ({left}, {right}), {{}})
+    if not self.flags or current_mode() is not PLAIN:
+        other = number if other is None else other
+        return record(op, ({left}, {right}), {{}})
+    node = new(Value)
+    node.x = x = {x}
+    node.y = y = {y}
+    try:
+        node.value = {formula}
+    except (ArithmeticError, ValueError):
+        node.value = op.on_numbers(x, y)
+    node.op = op
+    node.left = {left}
+    node.right = {right}
+    node.flags = {flags}
+    node.gradient = 0.0
+    node.pending = 0
+    return node
+"""
+
+
+def operator_method(value_type: type, op: Elementwise, reflected: bool) -> Callable[..., Any]:
+    """`Value.__add__` and its like, with the op's arithmetic written in."""
+    (left, x), (right, y) = [("self", "self.value"), ("other", "number")][:: -1 if reflected else 1]
+    # Python's ** gives complex numbers where IEEE gives NaN.
+    infix = op.notation and "**" not in op.notation and op.notation.format("x", "y")
+    source = _OPERATOR.format(
+        left=left, right=right, x=x, y=y, formula=infix or "op.scalar(x, y)", flags=NEEDS_GRAD
+    )
+    scope: dict[str, Any] = {"Value": value_type, "op": op, "new": _new, "record": record}
+    scope |= {"current_mode": current_mode, "PLAIN": PLAIN}
+    exec(source, scope)
+    return scope["method"]
+
+
+def unary(op: Elementwise, source: Any) -> Any:
+    if current_mode() is not PLAIN:
+        return record(op, (source,), {})
+    node = _new(type(source))
+    node.op, node.left, node.right = op, source, None
+    node.x, node.y, node.value = source.value, None, op.on_numbers(source.value)
+    node.flags, node.gradient, node.pending = NEEDS_GRAD, 0.0, 0
+    return node
+
+
+def sweep(output: Any) -> bool:
+    """Run the backward pass and return True, unless the graph holds a node with a full record."""
+    if output.op is None or type(output.value) is not float:
+        return False
+    with _counting:
+        nodes = [output]
+        done = False
+        try:
+            if _count_consumers(nodes):
+                _propagate(output)
+                done = True
+        finally:
+            if not done:
+                for node in nodes:
+                    node.pending = 0
+    return done
+
+
+def _count_consumers(nodes: list[Any]) -> bool:
+    for node in nodes:
+        left, right = node.left, node.right
+        if left is None:
+            if right is None:
+                return False
+        elif left.op is not None:
+            if not left.pending:
+                left.gradient = 0.0
+                nodes.append(left)
+            left.pending += 1
+        if right is not None and right.op is not None:
+            if not right.pending:
+                right.gradient = 0.0
+                nodes.append(right)
+            right.pending += 1
+    return True
+
+
+def _propagate(output: Any) -> None:
+    output.gradient = 1.0
+    ready = [output]
+    for node in ready:
+        left, right = node.left, node.right
+        rule = node.op.specialised.on_floats[0 if right is None else 1 if left is None else 2]
+        try:
+            dx, dy = rule(node.gradient, node.value, node.x, node.y)
+            if dx != dx or dy != dy:
+                dx, dy = _by_general_rules(node)
+        except (ArithmeticError, ValueError):
+            dx, dy = _by_general_rules(node)
+        if left is not None:
+            left.gradient += dx
+            if left.op is not None:
+                left.pending -= 1
+                if not left.pending:
+                    ready.append(left)
+        if right is not None:
+            right.gradient += dy
+            if right.op is not None:
+                right.pending -= 1
+                if not right.pending:
+                    ready.append(right)
+
+
+def _by_general_rules(node: Any) -> list[float]:
+    return [
+        0.0 if source is None else float(node.op.vjp(i, node.gradient, node.out, *node.values))
+        for i, source in enumerate((node.left, node.right))
+    ]

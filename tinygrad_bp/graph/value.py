@@ -1,0 +1,143 @@
+"""`Value`: one number that remembers how it was computed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import graph, ops
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.graph.mode import PLAIN, current_mode
+from tinygrad_bp.graph.node import NEEDS_GRAD, Node
+from tinygrad_bp.graph.record import record
+from tinygrad_bp.graph.scalar_lane import operator_method, sweep, unary
+from tinygrad_bp.graph.variable import Variable
+from tinygrad_bp.ops import Elementwise, Op, shape_of
+
+
+class Value(Node, Variable):
+    """A scalar. `.data` and `.grad` are floats.
+
+    A `Value` is its own node. An elementwise op on one or two numbers, which is nearly every
+    scalar op, keeps its inputs in `left` and `right` and their values in `x` and `y`. Any other
+    op keeps a full `_record`.
+    """
+
+    __slots__ = ("_record", "left", "pending", "right", "x", "y")
+
+    left: "Value | None"
+    right: "Value | None"
+    x: float
+    y: float | None
+    pending: int  # during a backward pass, the consumers that have yet to add their share
+
+    def __init__(self, data: Any, label: str | None = None) -> None:
+        self.op = None
+        self.flags = NEEDS_GRAD
+        self.gradient = 0.0
+        if label is not None:
+            self.label = label
+        if type(data) is not float:
+            data = _scalar(data)
+        self.value = float(data.node.value) if isinstance(data, Variable) else float(data)
+        if isinstance(data, Variable) and (data.tracked or data.traced):
+            graph.adopt(self, data)
+        elif tracer := current_mode().tracer:
+            tracer.adopt(self, self.value)
+
+    @classmethod
+    def constant(cls, number: float, flags: int = 0) -> "Value":
+        self = object.__new__(cls)
+        self.op, self.value, self.flags, self.gradient = None, number, flags, 0.0
+        return self
+
+    def link(self, op: Op, inputs: tuple[Any, ...], values: tuple[Any, ...], params: Any) -> None:
+        self.op, self.pending = op, 0
+        live = [
+            type(source) is Value and source.flags and op.has_rule(index)
+            for index, source in enumerate(inputs)
+            if source is not None
+        ]
+        simple = isinstance(op, Elementwise) and len(inputs) <= 2 and live and all(live)
+        if simple and self.flags == NEEDS_GRAD:
+            self.left, self.right = (*inputs, None)[:2]
+            self.x, self.y = values[0], values[1] if len(values) == 2 else None
+            return
+        self.left = self.right = None
+        self._record = (inputs, values, params, self.value)
+
+    def _full_record(self) -> tuple[Any, ...]:
+        if self.op is None:
+            return (), (), {}, self.value
+        if self.left is None and self.right is None:
+            return self._record
+        if self.y is None:
+            return (self.left,), (self.x,), {}, self.value
+        return (self.left, self.right), (self.x, self.y), {}, self.value
+
+    inputs: Any = property(lambda self: self._full_record()[0])
+    values: Any = property(lambda self: self._full_record()[1])
+    params: Any = property(lambda self: self._full_record()[2])
+    out: Any = property(lambda self: self._full_record()[3])
+    node: Any = property(lambda self: self)
+
+    def handle(self) -> "Value":
+        return self
+
+    def receive(self, gradient: Any) -> None:
+        self.gradient = float(gradient) + (self.gradient if self.op is None else 0.0)
+
+    def apply(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if len(args) == 1 and self.flags and isinstance(op, Elementwise) and op.has_rule(0):
+            return unary(op, self)
+        return record(op, args, params)
+
+    def backward(self, seed: Any = None) -> None:
+        """Give every node behind this one its `.grad`. Leaves add to what they already have."""
+        if seed is not None or current_mode() is not PLAIN or not sweep(self):
+            super().backward(seed)
+
+    def _get_data(self) -> float:
+        return self.value
+
+    def _set_data(self, data: Any) -> None:
+        if self.op is not None:  # its own rule must still see the recorded output
+            self._record = self._full_record()
+            self.left = self.right = None
+        self.value = data if type(data) is float else float(_scalar(data))
+
+    def _get_grad(self) -> float:
+        return self.gradient
+
+    def _set_grad(self, grad: Any) -> None:
+        self.gradient = 0.0 if grad is None else float(grad)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        graph.require_leaf(self)
+        state = {"flags": self.flags, "gradient": self.gradient}
+        return type(self), (self.value, self.label), (None, state)
+
+    def __repr__(self) -> str:
+        label = "" if self.label is None else f", label={self.label!r}"
+        if self.traced:
+            return f"Value(traced{label})"
+        return f"Value(data={self.value}, grad={self.gradient}{label})"
+
+
+def _scalar(data: Any) -> Any:
+    data = graph.operand(data)
+    if np.size(data) != 1:
+        raise ShapeError(f"a Value is one number, not shape {shape_of(data)}; use Tensor for that")
+    return ops.reshape(data, shape=()) if shape_of(data) else data
+
+
+_FAST: dict[str, Elementwise] = {
+    "add": ops.add,
+    "sub": ops.subtract,
+    "mul": ops.multiply,
+    "truediv": ops.divide,
+    "pow": ops.power,
+}
+for _name, _op in _FAST.items():
+    setattr(Value, f"__{_name}__", operator_method(Value, _op, reflected=False))
+    setattr(Value, f"__r{_name}__", operator_method(Value, _op, reflected=True))

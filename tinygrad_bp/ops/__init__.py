@@ -1,0 +1,67 @@
+"""The primitives. Each is declared once, with its forward function, its rules and its notation."""
+
+from tinygrad_bp.ops.arithmetic import (
+    absolute,
+    add,
+    chain,
+    cos,
+    detach,
+    divide,
+    exp,
+    expm1,
+    floor,
+    identity,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    pin,
+    power,
+    relu,
+    sech2,
+    sign,
+    sin,
+    sqrt,
+    subtract,
+    tanh,
+    times,
+)
+from tinygrad_bp.ops.composite import Composite
+from tinygrad_bp.ops.elementwise import Elementwise
+from tinygrad_bp.ops.expression import evaluate
+from tinygrad_bp.ops.extremes import reduce_max, reduce_min
+from tinygrad_bp.ops.indexing import embed, gather, index, last_write, put, scatter
+from tinygrad_bp.ops.linear import (
+    Linear,
+    broadcast_to,
+    cast,
+    concatenate,
+    reduce_sum,
+    reshape,
+    transpose,
+    zeros_like,
+)
+from tinygrad_bp.ops.logic import (
+    equal,
+    greater,
+    greater_equal,
+    indicator,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    not_equal,
+    where,
+)
+from tinygrad_bp.ops.noise import noise
+from tinygrad_bp.ops.op import PRIMITIVES, Op, Operand, dtype_of, shape_of
+from tinygrad_bp.ops.operators import Operators
+from tinygrad_bp.ops.product import chain_matmul, matmul
+from tinygrad_bp.ops.specialise import Specialised

@@ -1,0 +1,37 @@
+"""The largest and the smallest entry along some axes. Tied entries share the gradient evenly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops.arithmetic import chain, divide
+from tinygrad_bp.ops.linear import reduce_sum, restore_axes, shift
+from tinygrad_bp.ops.logic import equal, indicator
+from tinygrad_bp.ops.op import Op, Shape
+
+
+def _shares(out: Any, x: Any, axis: Shape) -> Any:
+    winners = indicator(equal(x, restore_axes(out, x, axis)), x)
+    return divide(winners, reduce_sum(winners, axis=axis, keepdims=True))
+
+
+def _rule(g: Any, out: Any, x: Any, axis: Shape, keepdims: bool) -> Any:
+    return chain(restore_axes(g, x, axis), _shares(out, x, axis))
+
+
+class Extreme(Op):
+    def __init__(self, name: str, pairwise: np.ufunc) -> None:
+        super().__init__(
+            name,
+            lambda x, axis, keepdims: pairwise.reduce(x, axis, keepdims=keepdims),
+            _rule,
+            batch=lambda batched, x, axis, keepdims: self(x, axis=shift(axis), keepdims=keepdims),
+        )
+
+    def jvp(self, tangents: Sequence[Any], out: Any, *inputs: Any, **params: Any) -> Any:
+        return reduce_sum(chain(tangents[0], _shares(out, inputs[0], params["axis"])), **params)
+
+
+reduce_max = Extreme("max", np.maximum)
+reduce_min = Extreme("min", np.minimum)

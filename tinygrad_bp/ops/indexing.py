@@ -1,0 +1,121 @@
+"""Reading and writing parts of arrays.
+
+`index` takes NumPy's basic keys (numbers, slices, None, ...) and `gather` takes integer arrays
+for the leading axes. Every other way to index is composed of these two.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops.elementwise import pad_batched
+from tinygrad_bp.ops.linear import Linear, with_batch_axis
+from tinygrad_bp.ops.op import Op, Shape, dtype_of, shape_of
+
+Key = tuple[Any, ...]
+ALL = slice(None)
+
+
+def _embed(x: Any, key: Key, shape: Shape) -> Any:
+    result = np.zeros(shape, dtype_of(x))
+    result[key] = x
+    return result
+
+
+def _add_at_key(buffer: Any, g: Any, x: Any, key: Key) -> None:
+    buffer[key] += g
+
+
+def _put(x: Any, part: Any, key: Key) -> Any:
+    result = np.array(x)
+    result[key] = part
+    return result
+
+
+def _batch_put(batched: Sequence[bool], x: Any, part: Any, key: Key) -> Any:
+    x, part = with_batch_axis(batched, (x, part))
+    rank = np.broadcast_to(0, x.shape[1:])[key].ndim
+    return put(x, pad_batched(part, rank), key=(ALL, *key))
+
+
+index: Linear = Linear(
+    "index",
+    lambda x, key: np.asarray(x)[key],
+    lambda g, out, x, key: embed(g, key=key, shape=shape_of(x)),
+    batch=lambda batched, x, key: index(x, key=(ALL, *key)),
+)
+# Zeros, with `x` at `key`.
+embed: Linear = Linear(
+    "embed",
+    _embed,
+    lambda g, out, x, key, shape: index(g, key=key),
+    batch=lambda batched, x, key, shape: embed(x, key=(ALL, *key), shape=(x.shape[0], *shape)),
+)
+# A copy of `x`, with `part` at `key`.
+put: Linear = Linear(
+    "put",
+    _put,
+    lambda g, out, x, part, key: put(g, 0.0, key=key),
+    lambda g, out, x, part, key: index(g, key=key),
+    batch=_batch_put,
+)
+
+
+def _scatter(x: Any, *indices: Any, shape: Shape) -> Any:
+    # np.add.at is ten times slower than counting, on anything but one axis.
+    rows = np.ravel_multi_index(indices, shape[: len(indices)], mode="wrap") if np.size(x) else 0
+    width = math.prod(shape[len(indices) :])
+    places = np.add.outer(rows * width, np.arange(width if np.size(x) else 0))
+    totals = np.bincount(places.ravel(), np.ravel(x), math.prod(shape))
+    return totals.astype(dtype_of(x), copy=False).reshape(shape)
+
+
+def _batch_indices(batched: Sequence[bool], indices: Sequence[Any], size: int) -> list[Any]:
+    """Indices for a batched array: the example's number, then each example's own."""
+    pairs = list(zip(indices, batched, strict=True))
+    rank = max(len(shape_of(part)) - is_batched for part, is_batched in pairs)
+    own = [pad_batched(part, rank) if is_batched else part for part, is_batched in pairs]
+    return [pad_batched(np.arange(size), rank), *own]
+
+
+def _batch_gather(batched: Sequence[bool], x: Any, *indices: Any) -> Any:
+    example, *own = _batch_indices(batched[1:], indices, x.shape[0])
+    return gather(x, example, *own) if batched[0] else gather(x, *own)
+
+
+def _batch_scatter(batched: Sequence[bool], x: Any, *indices: Any, shape: Shape) -> Any:
+    x = with_batch_axis(batched, (x, *indices))[0]
+    size = x.shape[0]
+    return scatter(x, *_batch_indices(batched[1:], indices, size), shape=(size, *shape))
+
+
+gather: Linear = Linear(
+    "gather",
+    lambda x, *indices: x[indices],
+    lambda g, out, x, *indices: scatter(g, *indices, shape=x.shape),
+    batch=_batch_gather,
+)
+# Zeros, with `x` added at `indices`.
+scatter: Linear = Linear(
+    "scatter",
+    _scatter,
+    lambda g, out, x, *indices, shape: gather(g, *indices),
+    batch=_batch_scatter,
+)
+index.rearranges = gather.rearranges = True
+index.add_into = _add_at_key
+gather.add_into = lambda buffer, g, x, *indices: np.add.at(buffer, indices, g)
+
+
+def _last_write(places: Any, size: int) -> Any:
+    writers = np.full((*places.shape[:-1], size), -1)
+    np.put_along_axis(writers, places, np.arange(places.shape[-1]), axis=-1)
+    return writers
+
+
+# For each of `size` places, the last position along the last axis that names it, or -1.
+last_write: Op = Op(
+    "last_write", _last_write, batch=lambda batched, places, size: last_write(places, size=size)
+)

@@ -1,0 +1,114 @@
+"""The linear family: an op is its own tangent, and its rule is its transpose."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops.elementwise import ops, pad_batched
+from tinygrad_bp.ops.op import Op, Shape, dtype_of, shape_of
+
+
+class Linear(Op):
+    """An op that is linear in the inputs that have a rule, taken together."""
+
+    def jvp(self, tangents: Sequence[Any], out: Any, *inputs: Any, **params: Any) -> Any:
+        parts = list(inputs)
+        for index, tangent in enumerate(tangents):
+            if self.has_rule(index):
+                parts[index] = zeros_like(inputs[index]) if tangent is None else tangent
+        return self(*parts, **params)
+
+
+def zeros_like(x: Any) -> Any:
+    return 0.0 if type(x) in (int, float) else np.zeros(shape_of(x), dtype_of(x))
+
+
+def shift(axes: Sequence[int]) -> Shape:
+    """The same axes, behind a batch axis."""
+    return tuple(axis + 1 for axis in axes)
+
+
+def restore_axes(reduced: Any, x: Any, axis: Shape) -> Any:
+    """The result of reducing `x`, with the lost axes back at length one."""
+    if shape_of(reduced) == () or reduced.ndim == x.ndim:
+        return reduced
+    return reshape(reduced, shape=tuple(1 if i in axis else n for i, n in enumerate(x.shape)))
+
+
+def _broadcast_to(x: Any, shape: Shape) -> Any:
+    x = np.asarray(x)
+    if x.ndim == 0:  # the gradient of every sum; np.broadcast_to takes five times as long
+        return np.ndarray(shape, x.dtype, x, strides=(0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
+# Axes are tuples of non-negative numbers, and shapes have no -1.
+reshape: Linear = Linear(
+    "reshape",
+    lambda x, shape: np.asarray(x).reshape(shape),
+    lambda g, out, x, shape: reshape(g, shape=shape_of(x)),
+    batch=lambda batched, x, shape: reshape(x, shape=(x.shape[0], *shape)),
+)
+transpose: Linear = Linear(
+    "transpose",
+    lambda x, axes: np.asarray(x).transpose(axes),
+    lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+    batch=lambda batched, x, axes: transpose(x, axes=(0, *shift(axes))),
+)
+broadcast_to: Linear = Linear(
+    "broadcast_to",
+    _broadcast_to,
+    lambda g, out, x, shape: g,
+    batch=lambda batched, x, shape: broadcast_to(
+        pad_batched(x, len(shape)), shape=(x.shape[0], *shape)
+    ),
+)
+cast: Linear = Linear(
+    "cast",
+    lambda x, dtype: np.asarray(x).astype(dtype),
+    lambda g, out, x, dtype: g,
+    batch=lambda batched, x, dtype: cast(x, dtype=dtype),
+)
+reduce_sum: Linear = Linear(
+    "sum",
+    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    lambda g, out, x, axis, keepdims: broadcast_to(restore_axes(g, x, axis), shape=shape_of(x)),
+    batch=lambda batched, x, axis, keepdims: reduce_sum(x, axis=shift(axis), keepdims=keepdims),
+)
+reshape.rearranges = transpose.rearranges = broadcast_to.rearranges = True
+
+
+def with_batch_axis(batched: Sequence[bool], inputs: Sequence[Any]) -> list[Any]:
+    """All inputs with the batch axis, repeating those that lack it."""
+    size = inputs[list(batched).index(True)].shape[0]
+    return [
+        x if is_batched else broadcast_to(x, shape=(size, *shape_of(x)))
+        for x, is_batched in zip(inputs, batched, strict=True)
+    ]
+
+
+class Concatenate(Linear):
+    def has_rule(self, index: int) -> bool:
+        return True
+
+    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+        return self.vjps([index], g, out, inputs, params)[0]
+
+    def vjps(
+        self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
+    ) -> list[Any]:
+        axis = params["axis"]
+        spans = list(pairwise(accumulate((x.shape[axis] for x in inputs), initial=0)))
+        before = (slice(None),) * axis
+        return [ops.index(g, key=(*before, slice(*spans[number]))) for number in wanted]
+
+
+concatenate: Concatenate = Concatenate(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    batch=lambda batched, *parts, axis: concatenate(
+        *with_batch_axis(batched, parts), axis=axis + 1
+    ),
+)

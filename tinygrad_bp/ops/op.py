@@ -1,0 +1,107 @@
+"""What a primitive is: a forward function, its derivative rules and its notation.
+
+Rules are written in primitives and never branch on a value. So one rule runs on raw arrays (a
+plain backward pass), on nodes (higher orders, `jit`, `vmap`) and on symbols (formulas).
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Rule = Callable[..., Any]
+Shape = tuple[int, ...]
+
+PRIMITIVES: dict[str, "Op"] = {}
+
+
+class Operand:
+    """Anything that intercepts the ops applied to it: a `Value`, a `Tensor` or a symbol."""
+
+    __slots__ = ()
+
+    node: Any  # of a `Value` or `Tensor`
+
+    def apply(self, op: "Op", args: Sequence[Any], params: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class Op:
+    """An operation. Arrays are positional; everything else is a keyword parameter.
+
+    `rules[i](g, out, *inputs, **params)` turns the gradient of the output into the gradient of
+    input i. An input whose rule is None or missing gets no gradient. A rule may return a gradient
+    that is still broadcast: the backward walk sums it down to the input's shape.
+
+    `batch(batched, *inputs, **params)` is the op on inputs that have an extra first axis where
+    `batched` is true. Without it, `vmap` loops.
+    """
+
+    rearranges = False  # each entry of the output is a copy of an entry of the first input
+    remembered = False  # its result recalls its inputs even where no gradient is recorded
+    add_into: Rule | None = None  # adds the first input's gradient to a buffer, in place
+    as_written: "Op | None" = None  # what the author wrote, where this op is a safer route to it
+
+    def __init__(
+        self,
+        name: str,
+        forward: Rule,
+        *rules: Rule | None,
+        batch: Rule | None = None,
+        notation: str | None = None,
+        primitive: bool = True,
+    ) -> None:
+        self.name = name
+        self.forward = forward
+        self.rules = rules
+        self.batch = batch
+        self.notation = notation  # such as "{} + {}"; None stands for name(inputs)
+        if primitive:
+            PRIMITIVES[name] = self
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        for arg in args:
+            if isinstance(arg, Operand):
+                return arg.apply(self, args, params)
+        return self.forward(*args, **params)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def has_rule(self, index: int) -> bool:
+        return index < len(self.rules) and self.rules[index] is not None
+
+    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+        """The gradient of one input."""
+        rule = self.rules[index]
+        assert rule is not None
+        return rule(g, out, *inputs, **params)
+
+    def vjps(
+        self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
+    ) -> list[Any]:
+        """The gradients of the wanted inputs. Ops whose rules share work override this."""
+        return [self.vjp(index, g, out, *inputs, **params) for index in wanted]
+
+    def jvp(self, tangents: Sequence[Any], out: Any, *inputs: Any, **params: Any) -> Any:
+        """The output's tangent; an input's is None where it is zero.
+
+        On `NotImplemented`, forward mode transposes the reverse rules.
+        """
+        return NotImplemented
+
+
+def shape_of(x: Any) -> Shape:
+    return getattr(x, "shape", ())
+
+
+def dtype_of(x: Any) -> np.dtype[Any]:
+    return x.dtype if hasattr(x, "dtype") else np.dtype(type(x))
+
+
+def has_nan(x: Any) -> bool:
+    """Whether `x` may hold a NaN. A dot product is the cheapest pass that NumPy has."""
+    if type(x) is np.ndarray:
+        flat = x.ravel("K")
+        x = flat.dot(flat)
+    return x != x

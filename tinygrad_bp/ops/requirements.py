@@ -1,0 +1,29 @@
+"""Checks on values that stay in force in compiled and batched code."""
+
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops.op import Op, Operand
+
+# While `jit` or `vmap` traces: the checks to repeat on the real values.
+traced_checks: ContextVar[list[Any]] = ContextVar("tinygrad_bp_checks")
+
+
+def _check(condition: Any, error: type[Exception], message: str) -> Any:
+    if not np.all(condition):
+        raise error(message)
+    return np.True_
+
+
+check: Op = Op(
+    "check", _check, batch=lambda batched, condition, **params: check(condition, **params)
+)
+
+
+def require(condition: Any, error: type[Exception], message: str) -> None:
+    """Raise `error(message)` unless the condition holds in every entry."""
+    result = check(condition, error=error, message=message)
+    if isinstance(result, Operand):
+        traced_checks.get([]).append(result)

@@ -1,0 +1,88 @@
+"""Where a transform meets its function: arguments become variables, and results become plain."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.graph import NEEDS_GRAD, OPEN, TRACED, Node, Variable, current_mode, operand
+from tinygrad_bp.graph.record import record
+
+
+def variable(x: Any) -> Any:
+    """A node of its own for one argument, which keeps nested transforms apart."""
+    x = operand(x)
+    if ops.dtype_of(x).kind != "f":
+        x = float(x) if type(x) is int else ops.cast(x, dtype=np.dtype(np.float64))
+    source = x if isinstance(x, Variable) and x.tracked else ops.detach(x)
+    result = record(ops.identity, (source,), {}, NEEDS_GRAD | OPEN)
+    result.label = getattr(x, "label", None)
+    return result
+
+
+def is_outer(node: Node, variables: set[Node]) -> bool:
+    """Whether a gradient flows through `node` to something outside this transform."""
+    return _needs_grad(node.inputs[0]) if node in variables else _is_variable(node)
+
+
+def _is_variable(node: Node) -> bool:
+    return _needs_grad(node) and (node.op is None or bool(node.flags & OPEN))
+
+
+def _needs_grad(node: Node | None) -> bool:
+    return node is not None and bool(node.flags & NEEDS_GRAD)
+
+
+def close(variables: Sequence[Node]) -> None:
+    """End a transform: its variables now need a gradient only if their arguments do."""
+    for node in variables:
+        node.flags &= ~OPEN if _needs_grad(node.inputs[0]) else ~(OPEN | NEEDS_GRAD)
+
+
+def reaches_a_variable(node: Node, known: dict[Node, bool]) -> bool:
+    """Whether a gradient from `node` would arrive anywhere. `known` remembers dead ends."""
+    stack, visited = [node], []
+    while stack:
+        node = stack.pop()
+        if known.get(node):
+            break
+        if node not in known and node.flags & NEEDS_GRAD:
+            if _is_variable(node):
+                break
+            known[node] = False
+            visited.append(node)
+            stack.extend(source for source in node.inputs if source is not None)
+    else:
+        return False
+    for node in visited:
+        del known[node]
+    return True
+
+
+def settle(results: Sequence[Any]) -> list[Any]:
+    """Plain floats and arrays, except for results that an outer gradient or trace still needs."""
+    recording = current_mode().recording
+    known: dict[Node, bool] = {}
+    settled = []
+    for result in results:
+        if isinstance(result, np.ndarray) and result.dtype == object:
+            result = operand(result)
+        if isinstance(result, Variable):
+            if recording and reaches_a_variable(result.node, known):
+                result = +result if hasattr(result, "_view") and result.node.op else result
+            elif result.node.flags & TRACED or result.traced:
+                result = result.detach()
+            else:
+                result = plain(result.node.value)
+        elif isinstance(result, np.ndarray | np.generic):
+            result = plain(result)
+        settled.append(result)
+    return settled
+
+
+def plain(value: Any) -> Any:
+    """A result that the caller owns: a scalar, or an array that shares no memory."""
+    if type(value) is float:
+        return value
+    return np.array(value, order="C") if value.ndim else value[()]

@@ -1,0 +1,69 @@
+"""Forward mode: tangents follow the recorded graph from the arguments to the outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops, tree
+from tinygrad_bp.graph import NEEDS_GRAD, Node, Variable, topological
+from tinygrad_bp.graph.backward import conform, operands
+from tinygrad_bp.transforms.boundary import settle
+from tinygrad_bp.transforms.reverse import Function, Recording, leaves_like, matching, vjp
+
+
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)` and its derivative in the direction `tangents`."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp takes one primal and one tangent per argument: jvp(f, (x,), (v,))")
+    recording = Recording(f, primals, has_aux)
+    leaves = leaves_like(tuple(tangents), recording.input_structure, "primals and their tangents")
+    result = push_forward(recording, leaves)
+    return (recording.value, result, *([recording.aux] if has_aux else []))
+
+
+@np.errstate(all="ignore")
+def push_forward(recording: Recording, seeds: Sequence[Any]) -> Any:
+    """The tangent of each output. A seed of None is zero."""
+    on_nodes = recording.needs_nodes()
+    found: dict[Any, Any] = {
+        node: conform(matching(seed, node.handle(), "tangent"), node.value)
+        for node, seed in zip(recording.inputs, seeds, strict=True)
+        if seed is not None
+    }
+    roots = [x.node for x in recording.outputs if isinstance(x, Variable)]
+    variables = set(recording.inputs)
+    for node in topological(roots, variables, NEEDS_GRAD):
+        if node.op is not None and node.flags & NEEDS_GRAD and node not in variables:
+            has_rule = node.op.has_rule
+            parts = [found.get(x) if has_rule(i) else None for i, x in enumerate(node.inputs)]
+            if any(part is not None for part in parts):
+                found[node] = _tangent(node, parts, on_nodes)
+    results = [
+        found.get(x.node, ops.zeros_like(x.node.value))
+        if isinstance(x, Variable)
+        else ops.zeros_like(x)
+        for x in recording.outputs
+    ]
+    return tree.unflatten(recording.output_structure, settle(results))
+
+
+def _tangent(node: Node, parts: list[Any], on_nodes: bool) -> Any:
+    op = node.op
+    assert op is not None
+    out, values = operands(node) if on_nodes else (node.out, list(node.values))
+    tangent = op.jvp(parts, out, *values, **node.params)
+    if tangent is NotImplemented:
+        # The reverse rules are linear in g, so their own reverse pass is their transpose.
+        wanted = [index for index, part in enumerate(parts) if part is not None]
+
+        def reverse(g: Any) -> list[Any]:
+            found = op.vjps(wanted, g, out, values, node.params)
+            return [conform(x, node.values[i]) for i, x in zip(wanted, found, strict=True)]
+
+        tangent = vjp(reverse, ops.zeros_like(node.out))[1]([parts[i] for i in wanted])[0]
+    if ops.shape_of(tangent) != ops.shape_of(node.out):
+        tangent = ops.broadcast_to(tangent, shape=ops.shape_of(node.out))
+    return conform(tangent, node.out)

@@ -1,0 +1,71 @@
+"""Jacobians and Hessians: one recording, and one batched pass over a basis."""
+
+import math
+from collections.abc import Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops, tree
+from tinygrad_bp.transforms.batching import vmap
+from tinygrad_bp.transforms.forward import push_forward
+from tinygrad_bp.transforms.reverse import ArgNums, Function, Recording, select, settle_tree
+
+
+def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """A function that gives ∂f/∂argument, of shape (*output shape, *argument shape).
+
+    It runs forward mode if the arguments have fewer entries than the outputs, and else reverse.
+    """
+
+    @wraps(f, updated=())
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        recording = Recording(*select(f, argnums, args, kwargs), has_aux)
+        inputs = [node.value for node in recording.inputs]
+        if sum(map(np.size, inputs)) < sum(map(np.size, recording.outputs)):
+            columns = [_column(recording, number) for number in range(len(inputs))]
+            rows = [[column[k] for column in columns] for k in range(len(recording.outputs))]
+        else:
+            rows = [_row(recording, number) for number in range(len(recording.outputs))]
+        blocks = []
+        for output, row in zip(recording.outputs, rows, strict=True):
+            shaped = [
+                ops.reshape(block, shape=(*ops.shape_of(output), *ops.shape_of(x)))
+                for x, block in zip(inputs, row, strict=True)
+            ]
+            by_argument = tree.unflatten(recording.input_structure, shaped)
+            blocks.append(by_argument if isinstance(argnums, Sequence) else by_argument[0])
+        result = settle_tree(tree.unflatten(recording.output_structure, blocks))
+        return (result, recording.aux) if has_aux else result
+
+    return derivative
+
+
+def hessian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """A function that gives the second derivatives of `f`: the Jacobian of its Jacobian."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)
+
+
+def _over_basis(linear: Function, x: Any, others: int, number: int, out_axis: int) -> list[Any]:
+    """`linear` on each unit vector of `x`'s shape, given as seed `number` of `others`."""
+    shape = ops.shape_of(x)
+    size = math.prod(shape)
+    basis = np.eye(size, dtype=np.result_type(ops.dtype_of(x), 0.0)).reshape(size, *shape)
+
+    def on_unit(unit: Any) -> list[Any]:
+        return tree.flatten(linear([unit if k == number else None for k in range(others)]))[0]
+
+    return on_unit(basis[0]) if size == 1 else vmap(on_unit, out_axes=out_axis)(basis)
+
+
+def _row(recording: Recording, number: int) -> list[Any]:
+    outputs = recording.outputs
+    return _over_basis(recording.pull_back, outputs[number], len(outputs), number, 0)
+
+
+def _column(recording: Recording, number: int) -> list[Any]:
+    inputs = recording.inputs
+    return _over_basis(
+        lambda seeds: push_forward(recording, seeds), inputs[number].value, len(inputs), number, -1
+    )

@@ -1,0 +1,168 @@
+"""Reverse mode as transforms of functions: `vjp`, `grad` and `value_and_grad`."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops, tree
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.graph import NEEDS_GRAD, TRACED, Node, Variable, current_mode, operand, topological
+from tinygrad_bp.graph.backward import conform, gradients
+from tinygrad_bp.graph.mode import mode
+from tinygrad_bp.transforms.boundary import close, is_outer, settle, variable
+
+Function = Callable[..., Any]
+ArgNums = int | Sequence[int]
+
+
+class Recording:
+    """One run of `function` on fresh variables, ready to be differentiated in either mode."""
+
+    def __init__(self, function: Function, primals: Sequence[Any], has_aux: bool) -> None:
+        leaves, self.input_structure = tree.flatten(tuple(primals))
+        handles = [variable(leaf) for leaf in leaves]
+        self.inputs: list[Node] = [handle.node for handle in handles]
+        try:
+            with mode(recording=True):
+                result = function(*tree.unflatten(self.input_structure, handles))
+                result, aux = _split_aux(result) if has_aux else (result, None)
+                outputs, self.output_structure = tree.flatten(result)
+                self.outputs = [_own(operand(output)) for output in outputs]
+                aux = tree.map_leaves(_stacked, aux)
+        finally:
+            close(self.inputs)
+        self.value = tree.unflatten(self.output_structure, settle(self.outputs))
+        self.aux = settle_tree(aux)
+
+    def needs_nodes(self) -> bool:
+        """Whether derivatives must be recorded, for a trace or for an outer gradient."""
+        roots = [x.node for x in self.outputs if isinstance(x, Variable)]
+        if any(root.flags & TRACED for root in roots):
+            return True
+        variables = set(self.inputs)
+        return current_mode().recording and any(
+            is_outer(node, variables) for node in topological(roots, variables, NEEDS_GRAD)
+        )
+
+    def pull_back(self, cotangents: Sequence[Any]) -> Any:
+        """The gradient of each argument, given that of each output. None stands for zero."""
+        on_nodes = self.needs_nodes()
+        totals: list[Any] = [None] * len(self.inputs)
+        for output, seed in zip(self.outputs, cotangents, strict=True):
+            if isinstance(output, Variable) and seed is not None:
+                seed = conform(matching(seed, output, "cotangent"), output.node.value)
+                found = gradients(output.node, seed, self.inputs, on_nodes)
+                for number, part in enumerate(map(found.get, self.inputs)):
+                    if part is not None:
+                        totals[number] = part if totals[number] is None else totals[number] + part
+        for number, node in enumerate(self.inputs):
+            if totals[number] is None:
+                totals[number] = ops.zeros_like(node.value)
+        return tree.unflatten(self.input_structure, settle(totals))
+
+
+def _split_aux(result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError("with has_aux=True the function must return a pair: (output, aux)")
+    return result[0], result[1]
+
+
+def _own(output: Any) -> Any:
+    """An output that later changes to the function's own objects cannot reach."""
+    if not isinstance(output, Variable):
+        return output
+    tracer = current_mode().tracer
+    return (tracer.read(output) if tracer else output).node.handle()
+
+
+def _stacked(x: Any) -> Any:
+    return operand(x) if isinstance(x, np.ndarray) and x.dtype == object else x
+
+
+def settle_tree(results: Any) -> Any:
+    leaves, structure = tree.flatten(results)
+    return tree.unflatten(structure, settle(leaves))
+
+
+def matching(x: Any, model: Any, role: str) -> Any:
+    x = operand(x)
+    if ops.shape_of(x) != ops.shape_of(model):
+        raise ShapeError(f"a {role} has shape {ops.shape_of(x)}, and must have {model.shape}")
+    return x
+
+
+def leaves_like(given: Any, structure: tree.Structure, role: str) -> list[Any]:
+    leaves, found = tree.flatten(given)
+    if structure == tree.LEAF:
+        return [given]
+    if found != structure:
+        raise TypeError(f"the {role} must be nested in the same lists, tuples and dicts")
+    return leaves
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`f(*primals)`, and a function from the output's gradient to a tuple of the arguments'."""
+    recording = Recording(f, primals, has_aux)
+
+    def pull_back(cotangent: Any) -> Any:
+        structure = recording.output_structure
+        return recording.pull_back(leaves_like(cotangent, structure, "output and its cotangent"))
+
+    return (recording.value, pull_back, *([recording.aux] if has_aux else []))
+
+
+def select(
+    f: Function, argnums: ArgNums, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Function, list[Any]]:
+    """`f` as a function of the chosen arguments alone, and those arguments."""
+    places = list(argnums) if isinstance(argnums, Sequence) else [operator.index(argnums)]
+    if not all(-len(args) <= place < len(args) for place in places):
+        raise TypeError(f"argnums={argnums}, but the call has {len(args)} positional arguments")
+    if len({place % len(args) for place in places}) < len(places):
+        raise ValueError(f"argnums={argnums} names an argument twice")
+
+    def partial(*chosen: Any) -> Any:
+        merged = list(args)
+        for place, argument in zip(places, chosen, strict=True):
+            merged[place] = argument
+        return f(*merged, **kwargs)
+
+    return partial, [args[place] for place in places]
+
+
+def value_and_grad(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """A function that gives the scalar `f(...)` and its gradient for the arguments `argnums`."""
+
+    @wraps(f, updated=())
+    def both(*args: Any, **kwargs: Any) -> Any:
+        recording = Recording(*select(f, argnums, args, kwargs), has_aux)
+        outputs = recording.outputs
+        if recording.output_structure != tree.LEAF or np.size(outputs[0]) != 1:
+            found = "no number" if not outputs else "several results"
+            if recording.output_structure == tree.LEAF:
+                found = f"shape {outputs[0].shape}"
+            raise ShapeError(
+                f"grad needs a function that returns one number, and this one returned {found}. "
+                "Sum the result, use bp.jacobian, or return (loss, extras) with has_aux=True."
+            )
+        shape = ops.shape_of(outputs[0])
+        gradient = recording.pull_back([np.ones(shape) if shape else 1.0])
+        value = (recording.value, recording.aux) if has_aux else recording.value
+        return value, gradient if isinstance(argnums, Sequence) else gradient[0]
+
+    return both
+
+
+def grad(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """A function that gives the gradient of the scalar `f(...)` for the arguments `argnums`."""
+    both = value_and_grad(f, argnums, has_aux)
+
+    @wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
