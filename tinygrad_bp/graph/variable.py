@@ -67,7 +67,7 @@ class Variable(NumPyMethods):
         if not node.flags & NEEDS_GRAD:
             raise GraphError(
                 "backward() found nothing to differentiate: this result was computed under "
-                "no_grad, from constants alone, or by a compiled step that ran its own backward pass"
+                "no_grad, from constants alone, or by a compiled step with its own backward pass"
             )
         seed = self._checked_seed(seed)
         if tracer:

@@ -65,3 +65,4 @@ from tinygrad_bp.ops.op import PRIMITIVES, Op, Operand, dtype_of, shape_of
 from tinygrad_bp.ops.operators import Operators
 from tinygrad_bp.ops.product import chain_matmul, matmul
 from tinygrad_bp.ops.specialise import Specialised
+from tinygrad_bp.ops.windows import overlap_add, windows

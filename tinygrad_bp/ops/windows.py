@@ -1,0 +1,41 @@
+"""Sliding windows over the last axes of an array, from which convolution and pooling are made."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tinygrad_bp.ops.linear import Linear
+from tinygrad_bp.ops.op import Shape
+
+
+def _windows(x: Any, size: Shape, step: Shape, dilation: Shape, writeable: bool = False) -> Any:
+    spans = tuple((n - 1) * gap + 1 for n, gap in zip(size, dilation, strict=True))
+    axes: Any = tuple(range(-len(size), 0))
+    every = sliding_window_view(x, spans, axes, writeable=writeable)
+    return every[(..., *[slice(None, None, n) for n in (*step, *dilation)])]
+
+
+def _overlap_add(x: Any, shape: Shape, size: Shape, step: Shape, dilation: Shape) -> Any:
+    total = np.zeros(shape, x.dtype)
+    places = _windows(total, size, step, dilation, writeable=True)
+    for offset in np.ndindex(size):  # at one offset, no two windows meet
+        places[(..., *offset)] += x[(..., *offset)]
+    return total
+
+
+# (..., h, w) becomes (..., windows down, windows across, *size).
+windows: Linear = Linear(
+    "windows",
+    _windows,
+    lambda g, out, x, **layout: overlap_add(g, shape=x.shape, **layout),
+    batch=lambda batched, x, **layout: windows(x, **layout),
+)
+# The windows put back in their places, and summed where they overlap.
+overlap_add: Linear = Linear(
+    "overlap_add",
+    _overlap_add,
+    lambda g, out, x, shape, **layout: windows(g, **layout),
+    batch=lambda batched, x, shape, **layout: overlap_add(x, shape=(x.shape[0], *shape), **layout),
+)
+windows.rearranges = True
