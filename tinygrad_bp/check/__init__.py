@@ -1,0 +1,1 @@
+"""Hand gradients against autodiff, autodiff against finite differences, and their reports."""

@@ -1,0 +1,36 @@
+"""When two numbers are the same but for rounding.
+
+There is no absolute tolerance, so a tiny gradient is held to as many digits as a large one. What
+cancels is allowed its *noise*: the rounding error that was measured for that very entry.
+"""
+
+from typing import Any
+
+import numpy as np
+
+RELATIVE = 1e-9
+MARGIN = 16  # noise is measured from a few samples, and one error may be several times as large
+
+
+@np.errstate(all="ignore")
+def agreement(claimed: Any, true: Any, noise: Any = 0.0, relative: float = RELATIVE) -> Any:
+    """For each entry, whether the two agree. An infinity or a NaN agrees only with itself."""
+    claimed, true = np.asarray(claimed, np.float64), np.asarray(true, np.float64)
+    gap = np.abs(claimed - true)
+    allowed = relative * np.abs(true) + MARGIN * np.where(np.isfinite(noise), noise, 0)
+    near = np.isfinite(gap) & (gap <= allowed)
+    return near | (claimed == true) | (np.isnan(claimed) & np.isnan(true))
+
+
+def close(claimed: Any, true: Any, noise: Any = 0.0, relative: float = RELATIVE) -> bool:
+    """Whether the shapes are equal and every entry agrees.
+
+    `noise` is the rounding error of `claimed - true`: one number, or one for each entry.
+    """
+    if isinstance(claimed, float) and isinstance(true, float) and isinstance(noise, float):
+        gap = abs(claimed - true)
+        if gap + noise < np.inf:  # scalars are most of a search's tests, and need no arrays
+            return bool(gap <= relative * abs(true) + MARGIN * noise)
+    if np.shape(claimed) != np.shape(true):
+        return False
+    return bool(agreement(claimed, true, noise, relative).all())

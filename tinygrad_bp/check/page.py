@@ -1,0 +1,141 @@
+"""Reports as HTML: a notebook's view, and one page that loads nothing from elsewhere."""
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from html import escape, unescape
+from importlib.resources import files
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, tostring
+
+from latex2mathml.converter import convert_to_element
+
+from tinygrad_bp.check.report import Claim, Report
+from tinygrad_bp.check.wording import Pieces, changed_tokens, edit_pieces, printable
+
+_STYLE = files(__package__).joinpath("report.css").read_text("utf-8")
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_LAYOUT_ATTRIBUTES = {
+    *("mathvariant", "stretchy", "fence", "form", "accent", "accentunder", "linethickness"),
+    *("width", "lspace", "rspace", "minsize", "maxsize", "displaystyle", "scriptlevel"),
+}
+
+
+class Section(NamedTuple):
+    """One sheet of a page: its report, or the error that says why it has none."""
+
+    title: str
+    outcome: Report | str
+    svg: str | None = None
+
+
+def fragment(report: Report) -> str:
+    return f'<div class="bp-report"><style>{_STYLE}</style>{_table(report)}</div>'
+
+
+def page(sections: Sequence[Section]) -> str:
+    title = sections[0].title if len(sections) == 1 else f"{len(sections)} worksheets"
+    parts = [_contents(title, sections)] if len(sections) > 1 else []
+    parts += [_section(number, section) for number, section in enumerate(sections, 1)]
+    body = "\n".join(parts)
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{_text(title)}</title>
+<style>{_STYLE}</style>
+</head>
+<body class="bp-report bp-page">
+{body}
+</body>
+</html>
+"""
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _contents(title: str, sections: Sequence[Section]) -> str:
+    rows = []
+    for number, (name, outcome, _) in enumerate(sections, 1):
+        summary = outcome.summary if isinstance(outcome, Report) else "Could not be read."
+        kind = "holds" if isinstance(outcome, Report) and outcome.ok else "wrong"
+        link = f'<a href="#sheet-{number}">{_text(name)}</a>'
+        rows.append(f'<tr class="{kind}"><td>{link}</td><td class="says">{summary}</td></tr>')
+    return f"<nav><h1>{_text(title)}</h1><table>{''.join(rows)}</table></nav>"
+
+
+def _section(number: int, section: Section) -> str:
+    title, outcome, svg = section
+    if isinstance(outcome, Report):
+        body = _table(outcome)
+    else:
+        lines = "\n".join(map(_text, outcome.split("\n")))
+        body = f'<pre class="error">{lines}</pre>'
+    if svg:  # as an image, so that its ids and styles stay its own
+        source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+        body += f'<figure><img alt="The gradient graph" src="{source}"></figure>'
+    return f'<section id="sheet-{number}"><h2>{_text(title)}</h2>{body}</section>'
+
+
+def _table(report: Report) -> str:
+    rows = "\n".join(map(_row, report.claims))
+    notes = "".join(f'<p class="aside">{_text(note)}</p>' for note in report.notes)
+    return f'<p class="summary">{report.summary}</p><table>{rows}</table>{notes}'
+
+
+def _row(claim: Claim) -> str:
+    written, fix = edit_pieces(claim.text or claim.name, claim.fix or claim.text or claim.name)
+    formula, fixed_formula = _typeset(claim.latex, claim.fix_latex)
+    parts = [formula, _source(written, "del")]
+    if claim.read_as and not formula:
+        parts.append(f'<p class="aside">read as <code>{_text(claim.read_as)}</code></p>')
+    if claim.mistake:
+        parts.append(f'<p class="mistake">{_text(claim.mistake)}</p>')
+    if claim.fix:
+        parts.append(f'<div class="fix">{fixed_formula}{_source(fix, "ins")}</div>')
+    if claim.detail:
+        parts.append(f'<p class="aside">{_text(claim.detail)}</p>')
+    place = "" if claim.line is None else f'<td class="place">line {claim.line}</td>'
+    verdict = f'<td class="verdict"><span>{claim.verdict}</span></td>'
+    return f'<tr class="{claim.verdict}">{place}{verdict}<td>{"".join(parts)}</td></tr>'
+
+
+def _source(pieces: Pieces, tag: str) -> str:
+    parts = [f"<{tag}>{escape(t)}</{tag}>" if changed else escape(t) for t, changed in pieces]
+    return f'<div class="source"><code>{"".join(parts)}</code></div>'
+
+
+def _typeset(latex: str | None, fix_latex: str | None) -> list[str]:
+    """A line and its fix in MathML, with the symbols that differ marked."""
+    trees = _mathml(latex), _mathml(fix_latex)
+    symbols = [[] if tree is None else [e for e in tree.iter() if e.text] for tree in trees]
+    if all(symbols):
+        flags = changed_tokens(*[[element.text or "" for element in side] for side in symbols])
+        for side, changed in zip(symbols, flags, strict=True):
+            for element, is_changed in zip(side, changed, strict=True):
+                if is_changed:
+                    element.set("class", "edit")
+    return [
+        "" if tree is None else f'<div class="formula">{tostring(tree, "unicode")}</div>'
+        for tree in trees
+    ]
+
+
+def _mathml(latex: str | None) -> Element | None:
+    if not latex:
+        return None
+    try:
+        tree = convert_to_element(printable(latex))
+    except Exception:  # the converter's errors share no base; the line is still shown as text
+        return None
+    for element in tree.iter():
+        # The converter writes symbols as entities, and lets \href and \style set attributes.
+        element.text = element.text and re.sub("&#x\\w+;", lambda m: unescape(m[0]), element.text)
+        element.attrib = {k: v for k, v in element.attrib.items() if k in _LAYOUT_ATTRIBUTES}
+    tree.set("displaystyle", "true")
+    return tree

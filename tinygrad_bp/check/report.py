@@ -1,0 +1,89 @@
+"""What every check returns: a verdict on each claim."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TextIO, get_args
+
+from tinygrad_bp.graph import Node
+
+Verdict = Literal["holds", "wrong", "inherited", "conditional"]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One gradient, or one line of a worksheet, and the verdict on it."""
+
+    name: str
+    verdict: Verdict
+    mistake: str | None = None  # one sentence, for a wrong or a conditional claim
+    fix: str | None = None  # the whole corrected line
+    line: int | None = None
+    detail: str | None = None  # what else a reader needs: the numbers, or what it inherits from
+    text: str | None = field(default=None, repr=False)  # the line as it was written
+    read_as: str | None = field(default=None, repr=False)  # as it was read, where that differs
+    latex: str | None = field(default=None, repr=False)
+    fix_latex: str | None = field(default=None, repr=False)
+    # Whose gradient it is about: the node itself if the graph is live, and its label if it has one.
+    label: str | None = field(default=None, repr=False)
+    node: Node | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The claims in the order given. It is true if all of them hold."""
+
+    claims: Sequence[Claim]
+    notes: Sequence[str] = ()
+
+    @property
+    def ok(self) -> bool:
+        return all(claim.verdict == "holds" for claim in self.claims)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def summary(self) -> str:
+        """Such as "4 claims: 1 holds, 1 wrong, 2 inherited"."""
+        total = len(self.claims)
+        if self.ok:
+            return "The claim holds." if total == 1 else f"All {total} claims hold."
+        counts = Counter(claim.verdict for claim in self.claims)
+        parts = [
+            f"{count} {'hold' if verdict == 'holds' and count > 1 else verdict}"
+            for verdict in get_args(Verdict)
+            if (count := counts[verdict])
+        ]
+        return f"{total} claim{'s' * (total != 1)}: {', '.join(parts)}."
+
+    def as_dict(self, file: str | None = None) -> dict[str, Any]:
+        """The object that `tinygrad-bp check --json` prints."""
+        fields = ("line", "name", "verdict", "mistake", "fix")
+        claims = [{name: getattr(claim, name) for name in fields} for claim in self.claims]
+        return {"file": file, "ok": self.ok, "claims": claims}
+
+    def print(self, file: TextIO | None = None) -> None:
+        """Print the report, in colour if `file` is a terminal."""
+        from tinygrad_bp.check.terminal import print_report
+
+        print_report(self, file or sys.stdout)
+
+    def html(self, title: str = "Gradient check", svg: str | None = None) -> str:
+        """One self-contained page, with a drawing if `svg` is given."""
+        from tinygrad_bp.check.page import Section, page
+
+        return page([Section(title, self, svg)])
+
+    def __str__(self) -> str:
+        from tinygrad_bp.check.terminal import plain_text
+
+        return plain_text(self)
+
+    __repr__ = __str__  # what a failed `assert report` and the prompt show
+
+    def _repr_html_(self) -> str:
+        from tinygrad_bp.check.page import fragment
+
+        return fragment(self)

@@ -1,0 +1,58 @@
+"""A report as text, in colour on a terminal."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+from tinygrad_bp.check.report import Claim, Report
+from tinygrad_bp.check.wording import Pieces, edit_pieces, printable
+
+Line = list[tuple[str, str]]  # text, and its style
+
+_COLOURS = {"holds": "green", "wrong": "bold red", "inherited": "yellow", "conditional": "magenta"}
+
+
+def plain_text(report: Report) -> str:
+    return "\n".join("".join(text for text, _ in line) for line in _lines(report))
+
+
+def print_report(report: Report, file: TextIO) -> None:
+    if not file.isatty():
+        print(plain_text(report), file=file)
+        return
+    from rich.console import Console  # slow to import, and a pipe has no use for it
+    from rich.text import Text
+
+    console = Console(file=file, soft_wrap=True)
+    for line in _lines(report):
+        console.print(Text.assemble(*line))
+
+
+def _lines(report: Report) -> Iterator[Line]:
+    digits = max((len(str(c.line)) for c in report.claims if c.line is not None), default=0)
+    width = max((len(claim.verdict) for claim in report.claims), default=0) + 2
+    for claim in report.claims:
+        place = f"line {claim.line or '':<{digits}}  " if digits else ""
+        first, *others = _body(claim)
+        yield [(place, "dim"), (claim.verdict.ljust(width), _COLOURS[claim.verdict]), *first]
+        for line in others:
+            yield [(" " * (len(place) + width), ""), *line]
+    for note in report.notes:
+        yield [(printable(note), "dim")]
+    yield [(report.summary, "bold")]
+
+
+def _body(claim: Claim) -> Iterator[Line]:
+    written, fix = edit_pieces(claim.text or claim.name, claim.fix or claim.text or claim.name)
+    yield _styled(written, "red underline")
+    if claim.read_as:
+        yield [(f"read as: {printable(claim.read_as)}", "dim")]
+    if claim.mistake:
+        yield [(printable(claim.mistake), "bold")]
+    if claim.fix:
+        yield [("fix: ", "dim"), *_styled(fix, "bold green")]
+    if claim.detail:
+        yield [(printable(claim.detail), "dim")]
+
+
+def _styled(pieces: Pieces, style: str) -> Line:
+    return [(text, style if changed else "") for text, changed in pieces]
