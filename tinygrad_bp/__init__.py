@@ -5,7 +5,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tinygrad_bp import errors
+from tinygrad_bp import errors, nn, optim
 from tinygrad_bp.functions import (
     binary_cross_entropy,
     log_softmax,

@@ -23,3 +23,7 @@ class TraceError(Error, TypeError):
 
 class AnomalyError(Error, FloatingPointError):
     """A NaN or an infinity, found by `detect_anomaly` or in training."""
+
+
+class StateError(Error, ValueError):
+    """Saved values that are damaged, or do not fit the model or optimizer they are loaded into."""

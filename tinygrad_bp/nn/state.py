@@ -1,0 +1,41 @@
+"""Named variables to plain arrays and back, for modules, optimizers and checkpoints."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.errors import StateError
+from tinygrad_bp.graph import Variable, operand, replace_value, value_of
+
+
+def copy_state(variables: Mapping[str, Any]) -> dict[str, np.ndarray[Any, Any]]:
+    return {name: np.array(value_of(x), order="C") for name, x in variables.items()}
+
+
+def load_state(variables: Mapping[str, Any], state: Mapping[str, Any], owner: str) -> None:
+    """Give each variable the value of its name, in its own dtype. All change, or none."""
+    problems = []
+    if missing := [name for name in variables if name not in state]:
+        problems.append(f"it lacks {_some(missing)}")
+    if extra := [name for name in state if name not in variables]:
+        problems.append(f"there is no place for {_some(extra)}")
+    values = {}
+    for name, x in variables.items():
+        if name in state:
+            value = operand(state[name])
+            values[name] = np.array(value_of(value) if isinstance(value, Variable) else value)
+            if values[name].shape != x.shape:
+                problems.append(f"its {name} has shape {values[name].shape} and not {x.shape}")
+    if problems:
+        raise StateError(
+            f"this state does not fit the {owner}: {_some(problems, '; ')}. Nothing was loaded; "
+            f"build the {owner} as it was built when the state was saved."
+        )
+    for name, x in variables.items():
+        replace_value(x, values[name])
+
+
+def _some(items: list[str], separator: str = ", ") -> str:
+    more = f" and {len(items) - 4} more" if len(items) > 4 else ""
+    return separator.join(map(str, items[:4])) + more

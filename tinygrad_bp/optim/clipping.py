@@ -1,0 +1,26 @@
+"""Gradient clipping."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tinygrad_bp import ops
+from tinygrad_bp.graph import gradient_of
+from tinygrad_bp.optim.optimizer import in_range, parameter_list
+
+
+def clip_grad_norm(params: Iterable[Any], max_norm: float) -> Any:
+    """Scale the gradients down, together, to a length of at most `max_norm`.
+
+    Returns their length before clipping.
+    """
+    pairs = [(p, g) for p in parameter_list(params) if (g := gradient_of(p)) is not None]
+    norm = sum(_sum_of_squares(gradient) for _, gradient in pairs) ** 0.5
+    scale = ops.minimum(in_range("max_norm", max_norm) / (norm + 1e-6), 1.0)
+    for parameter, gradient in pairs:
+        parameter.grad = gradient * scale
+    return norm
+
+
+def _sum_of_squares(gradient: Any) -> Any:
+    axes = tuple(range(len(ops.shape_of(gradient))))
+    return ops.reduce_sum(gradient * gradient, axis=axes, keepdims=False)

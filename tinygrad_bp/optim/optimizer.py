@@ -1,0 +1,117 @@
+"""What all optimizers share: their parameters, their rate, their state and the step."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.errors import GraphError
+from tinygrad_bp.graph import Tensor, Value, Variable, gradient_of, replace_value, value_of
+from tinygrad_bp.nn.state import copy_state, load_state
+
+
+class Optimizer:
+    """Subclass it, create the state with `add_state` in the constructor, and define `update`.
+
+    Whatever changes from step to step lives in constant `Tensor`s and `Value`s, never in Python
+    numbers, so one rule serves eager and compiled steps.
+    """
+
+    def __init__(self, params: Iterable[Any], lr: float) -> None:
+        self.params = parameter_list(params)
+        self.state: list[dict[str, Any]] = [{} for _ in self.params]
+        self._lr = Value.constant(0.0)
+        self.lr = lr
+        # `fit` counts here, so that a resumed run goes on to the shuffles that were still to come.
+        self.epochs_done = Value.constant(0.0)
+
+    @property
+    def lr(self) -> Any:
+        """The learning rate. Changing it does not compile a step again."""
+        return value_of(self._lr)
+
+    @lr.setter
+    def lr(self, lr: Any) -> None:
+        self._lr.data = lr if isinstance(lr, Variable) else in_range("lr", lr)
+
+    def add_state(self, name: str, *, scalar: bool = False) -> None:
+        """Keep zeros under `name` for each parameter: one for each entry, or with `scalar` one."""
+        for parameter, state in zip(self.params, self.state, strict=True):
+            if scalar or isinstance(parameter, Value):
+                state[name] = Value.constant(0.0)
+            else:
+                zeros = np.zeros(parameter.shape, parameter.dtype)
+                state[name] = Tensor(zeros, requires_grad=False)
+
+    def update(self, value: Any, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
+        """One parameter's new value. It must not write into `value` or `gradient`."""
+        raise NotImplementedError
+
+    def zero_grad(self) -> None:
+        for parameter in self.params:
+            parameter.grad = None
+
+    def step(self) -> None:
+        """Move each parameter that has a gradient."""
+        lr, moved = value_of(self._lr), False
+        for parameter, state in zip(self.params, self.state, strict=True):
+            gradient = gradient_of(parameter)
+            if gradient is not None and parameter.requires_grad:
+                replace_value(parameter, self.update(value_of(parameter), gradient, lr, state))
+                moved = True
+        if not moved:
+            raise GraphError(
+                "step() found no gradient on any of this optimizer's parameters. Call "
+                "loss.backward() after zero_grad() and before step(), and build the optimizer on "
+                "the parameters of the model that computes the loss."
+            )
+
+    def named_variables(self) -> list[tuple[str, Any]]:
+        """Everything that training changes here, apart from the parameters."""
+        own = [("lr", self._lr), ("epochs_done", self.epochs_done)]
+        for number, state in enumerate(self.state):
+            own += [(f"{number}.{name}", x) for name, x in state.items()]
+        return own
+
+    def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
+        return copy_state(dict(self.named_variables()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        load_state(dict(self.named_variables()), state, type(self).__name__)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {len(self.params)} parameters, lr={self._lr.value:g}>"
+
+
+def parameter_list(params: Iterable[Any]) -> list[Any]:
+    """The leaves in `params`, each once."""
+    if isinstance(params, Variable) or not isinstance(params, Iterable):
+        raise TypeError(
+            f"expected a list of parameters, such as model.parameters() or [w, b], and got one "
+            f"{type(params).__name__}"
+        )
+    found = list(params.values() if isinstance(params, Mapping) else params)
+    if not found:
+        raise ValueError(
+            "the list of parameters is empty. A Module's parameters are the Tensors and Values in "
+            "its attributes; a plain NumPy array is a constant, so wrap it: bp.Tensor(array)."
+        )
+    for number, x in enumerate(found):
+        if not isinstance(x, Variable):
+            raise TypeError(
+                f"parameter {number} is a {type(x).__name__}; only a Tensor or a Value can be "
+                "trained. Pass model.parameters(), or a flat list of them."
+            )
+        if x.node.op is not None:
+            raise GraphError(
+                f"parameter {number} is the result of an op ({x.node.op}), and only leaves can be "
+                "trained. Do the arithmetic inside: Tensor(0.1 * array), not 0.1 * Tensor(array)."
+            )
+    return list({id(x): x for x in found}.values())
+
+
+def in_range(name: str, number: Any, below: float = math.inf) -> float:
+    if not 0 <= float(number) < below:
+        raise ValueError(f"{name} must be at least 0 and below {below}, not {number!r}")
+    return float(number)

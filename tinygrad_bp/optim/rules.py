@@ -1,0 +1,103 @@
+"""The update rules."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tinygrad_bp import ops
+from tinygrad_bp.graph import replace_value, value_of
+from tinygrad_bp.optim.optimizer import Optimizer, in_range
+
+
+class SGD(Optimizer):
+    """Gradient descent: p ← p − lr · g. With momentum, g is first added to a decaying velocity."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float,
+        momentum: float = 0,
+        weight_decay: float = 0,
+        *,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(params, lr)
+        self.momentum = momentum
+        self.weight_decay = in_range("weight_decay", weight_decay)
+        self.nesterov = nesterov
+
+    @property
+    def momentum(self) -> float:
+        return self._momentum
+
+    @momentum.setter
+    def momentum(self, momentum: float) -> None:
+        self._momentum = in_range("momentum", momentum)
+        if momentum and not self.state[0]:
+            self.add_state("velocity")
+
+    def update(self, value: Any, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
+        if self.weight_decay:
+            gradient = gradient + self.weight_decay * value
+        if momentum := self._momentum:
+            velocity = momentum * value_of(state["velocity"]) + gradient
+            replace_value(state["velocity"], velocity)
+            gradient = gradient + momentum * velocity if self.nesterov else velocity
+        return value - lr * gradient
+
+
+class Adam(Optimizer):
+    """Steps along the running mean of the gradient, divided by its running root mean square."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(params, lr)
+        first, second = betas
+        self.betas = in_range("betas[0]", first, 1), in_range("betas[1]", second, 1)
+        self.eps = in_range("eps", eps)
+        self.weight_decay = in_range("weight_decay", weight_decay)
+        for name in ("mean", "square"):
+            self.add_state(name)
+            self.add_state(f"{name}_correction", scalar=True)
+
+    def update(self, value: Any, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
+        if self.weight_decay:
+            gradient = gradient + self.weight_decay * value
+        return value - self._change(gradient, lr, state)
+
+    def _change(self, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
+        first, second = self.betas
+        mean = _average(state["mean"], gradient, first)
+        square = _average(state["square"], gradient * gradient, second)
+        # The bias correction 1 − βᵗ is the same running average, taken of the constant 1.
+        rate = lr / _average(state["mean_correction"], 1.0, first)
+        scale = 1 / _average(state["square_correction"], 1.0, second)
+        return rate * mean / (ops.sqrt(scale * square) + self.eps)
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly, not through the gradient."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def update(self, value: Any, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
+        return value * (1 - lr * self.weight_decay) - self._change(gradient, lr, state)
+
+
+def _average(running: Any, sample: Any, decay: float) -> Any:
+    average = decay * value_of(running) + (1 - decay) * sample
+    replace_value(running, average)
+    return average
