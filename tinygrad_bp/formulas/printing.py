@@ -1,0 +1,208 @@
+"""Terms as text. One printer decides on brackets; its subclasses differ only in spelling."""
+
+import math
+from typing import Any, ClassVar, NamedTuple
+
+from tinygrad_bp import ops
+from tinygrad_bp.formulas.term import DELTA, NAME, NUMBER, SOFTMAXES, Term, subterms
+from tinygrad_bp.ops.op import Shape
+
+# How tightly a piece of text holds together.
+SUM, SIGNED, QUOTIENT, MATRIX_PRODUCT, PRODUCT, POWER, ATOM = range(7)
+
+_COMPARISONS = (ops.less, ops.less_equal, ops.greater, ops.greater_equal, ops.equal, ops.not_equal)
+_REDUCTIONS = (ops.reduce_sum, ops.reduce_max, ops.reduce_min, SOFTMAXES["logsumexp"])
+
+
+class Piece(NamedTuple):
+    text: str
+    binding: int = ATOM
+
+
+class Printer:
+    """Prints for people: `δ_z·h·(1 − h)`, `(Wᵀ·δ_z) ⊙ a`."""
+
+    signs: ClassVar[dict[str, str]] = {
+        "minus": "−",
+        "times": "·",
+        "entrywise": " ⊙ ",
+        "matmul": "·",
+        "over": "/",
+        "transposed": "{}ᵀ",
+        "brackets": "({})",
+        "index": "{}[{}]",
+        "condition": "[{}]",
+        "inf": "∞",
+        "<=": "≤",
+        ">=": "≥",
+        "==": "=",
+        "!=": "≠",
+    }
+    functions: ClassVar[dict[str, str]] = {"sigmoid": "σ", "absolute": "abs"}
+    digits = 4
+
+    def __call__(self, term: Term) -> str:
+        return self.piece(term).text
+
+    def piece(self, term: Term) -> Piece:
+        if not term.args:
+            return self._piece(term, [])
+        pieces: dict[str, Piece] = {}
+        for part in subterms(term):
+            args = [] if part.op is DELTA else [pieces[arg.key] for arg in part.args]
+            pieces[part.key] = self._piece(part, args)
+        return pieces[term.key]
+
+    def total(self, summands: list[Piece]) -> str:
+        """A sum of any length."""
+        minus = self.signs["minus"]
+        texts = [summands[0].text]
+        for text, _ in summands[1:]:
+            texts.append(
+                f" {minus} {text[len(minus) :]}" if text.startswith(minus) else f" + {text}"
+            )
+        return "".join(texts)
+
+    def _piece(self, term: Term, args: list[Piece]) -> Piece:
+        op = term.op
+        if op is NAME:
+            return self.name(term)
+        if op is NUMBER:
+            return self.number(term.value)
+        if op is DELTA:
+            return self.delta(term.args[0])
+        if op is ops.add or op is ops.subtract:
+            sign = "+" if op is ops.add else self.signs["minus"]
+            return Piece(f"{args[0].text} {sign} {self.within(args[1], QUOTIENT)}", SUM)
+        if op is ops.negative:
+            return Piece(self.signs["minus"] + self.within(args[0], QUOTIENT), SIGNED)
+        if op is ops.multiply:
+            entrywise = all(arg.shape for arg in term.args)
+            return self.product("entrywise" if entrywise else "times", args, PRODUCT)
+        if op is ops.matmul:
+            return self.matrix_product(term, args)
+        if op is ops.divide:
+            return self.quotient(term, *args)
+        if op is ops.power:
+            return self.power(*args)
+        if op in _COMPARISONS and op.notation:
+            sign = op.notation.split()[1]
+            text = f"{args[0].text} {self.signs.get(sign, sign)} {args[1].text}"
+            return Piece(self.signs["condition"].format(text))
+        return self._array_op(term, args)
+
+    def _array_op(self, term: Term, args: list[Piece]) -> Piece:
+        op, params, texts = term.op, term.params, [arg.text for arg in args]
+        if op is ops.transpose and params["axes"] == (1, 0):
+            return Piece(self.signs["transposed"].format(self.within(args[0], ATOM)), POWER)
+        if op is ops.index or op is ops.gather:
+            key = self.literal(_key(params["key"])) if op is ops.index else ", ".join(texts[1:])
+            return Piece(self.signs["index"].format(self.within(args[0], ATOM), key))
+        if op is ops.broadcast_to and term.args[0].op is NUMBER and term.args[0].value in (0, 1):
+            return self.call("ones" if term.args[0].value else "zeros", [self.shape(term.shape)])
+        if op is ops.reshape or op is ops.broadcast_to:
+            return self.call(op.name, [texts[0], self.shape(term.shape)])
+        if op is ops.concatenate:
+            texts = [self.signs["index"].format("", ", ".join(texts))]
+        return self.function(term, args, texts + self.keywords(term))
+
+    def keywords(self, term: Term) -> list[str]:
+        """An op's parameters, without those at NumPy's defaults."""
+        params, rank = dict(term.params), len(term.args[0].shape)
+        if term.op in _REDUCTIONS:
+            if len(params["axis"]) == rank:
+                del params["axis"]
+            if not params["keepdims"]:
+                del params["keepdims"]
+        elif term.op in SOFTMAXES.values() and params["axis"] in ((rank - 1,), ()):
+            del params["axis"]
+        if isinstance(axis := params.get("axis"), tuple) and len(axis) == 1:
+            params["axis"] = axis[0]
+        return [self.literal(f"{key}={_parameter(key, x)}") for key, x in params.items()]
+
+    def function(self, term: Term, args: list[Piece], texts: list[str]) -> Piece:
+        return self.call(term.op.name, texts)
+
+    def call(self, function: str, args: list[str]) -> Piece:
+        return Piece(self.function_name(function) + self.signs["brackets"].format(", ".join(args)))
+
+    def function_name(self, function: str) -> str:
+        return self.functions.get(function) or visible(function)
+
+    def within(self, piece: Piece, binding: int) -> str:
+        return piece.text if piece.binding >= binding else self.signs["brackets"].format(piece.text)
+
+    def product(self, sign: str, args: list[Piece], binding: int) -> Piece:
+        """Products of one kind run on from the left; a change of kind gets brackets."""
+        left, right = args
+        if left.binding == SIGNED and sign == "times":
+            return Piece(left.text + self.signs[sign] + self.within(right, POWER), SIGNED)
+        first = left.text if left.binding == binding else self.within(left, POWER)
+        return Piece(first + self.signs[sign] + self.within(right, POWER), binding)
+
+    def matrix_product(self, term: Term, args: list[Piece]) -> Piece:
+        return self.product("matmul", args, MATRIX_PRODUCT)
+
+    def quotient(self, term: Term, above: Piece, below: Piece) -> Piece:
+        text = self.within(above, SIGNED) + self.signs["over"] + self.within(below, POWER)
+        return Piece(text, SIGNED if above.binding == SIGNED else QUOTIENT)
+
+    def power(self, base: Piece, exponent: Piece) -> Piece:
+        raised = {"2": "²", "3": "³"}.get(exponent.text) or f"^{self.within(exponent, ATOM)}"
+        return Piece(self.within(base, ATOM) + raised, POWER)
+
+    def name(self, term: Term) -> Piece:
+        return Piece(self.label(term.text))
+
+    def label(self, text: str) -> str:
+        """A label, in quotes if it could be taken for a formula."""
+        return visible(text) if is_word(text) else f"“{visible(text)}”"
+
+    def delta(self, of: Term) -> Piece:
+        return Piece(f"δ_{self.label(of.text)}")
+
+    def derivative(self, of: Term, by: Term) -> Piece:
+        return Piece(f"∂{self.label(of.text)}/∂{self.label(by.text)}", POWER)
+
+    def number(self, value: float) -> Piece:
+        size = self.signs["inf"] if math.isinf(value) else self.magnitude(abs(value))
+        return Piece(self.signs["minus"] + size, SIGNED) if value < 0 else Piece(size)
+
+    def magnitude(self, value: float) -> str:
+        return str(int(value)) if value.is_integer() and value < 1e9 else f"{value:.{self.digits}g}"
+
+    def shape(self, shape: Shape) -> str:
+        return self.literal(str(shape))
+
+    def literal(self, code: str) -> str:
+        return visible(code)
+
+
+def is_word(label: str) -> bool:
+    return (
+        label == "…" or label.replace("#", "_").replace(".", "_").replace("'", "_").isidentifier()
+    )
+
+
+def visible(text: str) -> str:
+    """Text with its line breaks and terminal codes spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _parameter(keyword: str, value: Any) -> str:
+    return f"s_[{_key(value)}]" if keyword == "key" and type(value) is tuple else repr(value)
+
+
+def _key(key: tuple[Any, ...]) -> str:
+    def entry(part: Any) -> str:
+        if not isinstance(part, slice):
+            return "..." if part is Ellipsis else str(part)
+        bounds = ["" if bound is None else str(bound) for bound in (part.start, part.stop)]
+        return ":".join(bounds if part.step is None else [*bounds, str(part.step)])
+
+    return ", ".join(map(entry, key)) or "..."
+
+
+as_text = Printer()

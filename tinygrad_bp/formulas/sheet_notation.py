@@ -1,0 +1,78 @@
+"""Terms in a worksheet's notation: plain ASCII with one reading, and numbers in full."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+
+from tinygrad_bp.formulas.naming import is_leaf, sources
+from tinygrad_bp.formulas.printing import ATOM, POWER, Piece, Printer
+from tinygrad_bp.formulas.steps import ELIDED, Steps
+from tinygrad_bp.formulas.term import ONE, Term, post_order
+from tinygrad_bp.graph import Node
+
+
+class SheetPrinter(Printer):
+    """`name` and `delta` give the text for a name and for its gradient."""
+
+    signs: ClassVar[dict[str, str]] = Printer.signs | {
+        "minus": "-",
+        "times": "*",
+        "entrywise": " * ",
+        "matmul": " @ ",
+        "over": " / ",
+        "transposed": "{}.T",
+        "condition": "({})",
+        "inf": "inf",
+        **{sign: sign for sign in ("<=", ">=", "==", "!=")},
+    }
+    functions: ClassVar[dict[str, str]] = {"absolute": "abs"}
+
+    def __init__(self, name: Callable[[Term], str], delta: Callable[[Term], Piece]) -> None:
+        self._name, self._delta = name, delta
+
+    def name(self, term: Term) -> Piece:
+        return Piece(self._name(term))
+
+    def delta(self, of: Term) -> Piece:
+        return self._delta(of)
+
+    def power(self, base: Piece, exponent: Piece) -> Piece:
+        return Piece(f"{self.within(base, ATOM)}**{self.within(exponent, ATOM)}", POWER)
+
+    def magnitude(self, value: float) -> str:
+        return repr(value).removesuffix(".0")
+
+
+def array_literal(value: object) -> str:
+    array = np.asarray(value)
+    if not array.size:
+        return f"zeros({array.shape})"
+    return str((array.astype(int) if array.dtype == bool else array).tolist())
+
+
+def chain_rule(output: Node) -> dict[str, list[tuple[str, str]]]:
+    """For each label, the summands of the output's gradient by it, as (consumer, sheet text).
+
+    The consumer's own gradient is written dE/dc. A label whose formula is too long is left out.
+    """
+    output = getattr(output, "node", output)
+    names = {node: node.label for node in post_order(output, sources) if node.label}
+    top = names.setdefault(output, "L")
+    steps, labels = Steps(names), set(names.values())
+    printer = SheetPrinter(
+        lambda x: x.text if x.text in labels or x.value is None else array_literal(x.value),
+        lambda x: Piece(f"d{top}/d{x.text}", POWER),
+    )
+    summands: dict[str, list[tuple[str, str]]] = {}
+    for node, consumer in names.items():
+        if not is_leaf(node):
+            step = steps[node]
+            is_seed = node is output and not step.symbol.shape
+            for source, share in step.backward(ONE if is_seed else None):
+                summands.setdefault(names[source], []).append((consumer, printer(share)))
+    return {
+        label: parts
+        for label, parts in summands.items()
+        if not any(ELIDED in text for _, text in parts)
+    }

@@ -1,0 +1,189 @@
+"""Symbols: run an op's own rule on them, and a tidy formula comes out."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.formulas import algebra
+from tinygrad_bp.formulas.term import (
+    DELTA,
+    NUMBER,
+    ONE,
+    OUTER,
+    ZERO,
+    Term,
+    number,
+    result_shape,
+    subterms,
+)
+from tinygrad_bp.graph import FUNCTIONS
+from tinygrad_bp.graph.dispatch import NumPyMethods
+from tinygrad_bp.graph.indexing import get_item
+from tinygrad_bp.ops import Composite, Elementwise, Op
+from tinygrad_bp.ops.op import Shape
+
+# These differ from their plain forms only in precision, or where a factor is not finite.
+_PLAIN_FORM: dict[Op, Op] = {ops.chain: ops.multiply, ops.chain_matmul: ops.matmul}
+_TRANSPARENT = (ops.identity, ops.cast, ops.pin, ops.indicator, ops.detach)
+
+
+class Symbol(NumPyMethods):
+    """A term that acts as an array. `constant` gives the term for a plain array that it meets."""
+
+    __slots__ = ("constant", "term")
+
+    dtype = np.dtype(float)
+    tracked, traced = True, False
+
+    def __init__(self, term: Term, constant: Callable[[Any], Term]) -> None:
+        self.term, self.constant = term, constant
+
+    def apply(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> "Symbol":
+        if isinstance(op, Composite) and not has_own_name(op):
+            assert op.body is not None
+            return Symbol(self.term_of(op.body(*args)), self.constant)
+        return Symbol(simplified(op, list(map(self.term_of, args)), params), self.constant)
+
+    def term_of(self, x: Any) -> Term:
+        return x.term if isinstance(x, Symbol) else self.constant(x)
+
+    shape: Any = property(lambda self: self.term.shape)
+    ndim: Any = property(lambda self: len(self.term.shape))
+    size: Any = property(lambda self: math.prod(self.term.shape))
+    __getitem__ = get_item
+
+    def __bool__(self) -> bool:
+        raise TypeError("a symbol has no value to branch on")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise TypeError("a symbol has no entries")
+
+
+def has_own_name(op: Composite) -> bool:
+    """Whether readers know a composite, as they know the sigmoid. The others are opened."""
+    return op.name in FUNCTIONS
+
+
+def verbatim(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape) -> Term:
+    """An op as its author wrote it."""
+    if op in _TRANSPARENT:
+        return spread(args[0], shape)
+    return Term(_PLAIN_FORM.get(op, op), args, params, shape)
+
+
+def spread(term: Term, shape: Shape) -> Term:
+    """`term`, broadcast to `shape`."""
+    if term.shape == shape:
+        return term
+    return Term(ops.broadcast_to, (_unspread(term),), {"shape": shape})
+
+
+def _unspread(term: Term) -> Term:
+    return term.args[0] if term.op is ops.broadcast_to else term
+
+
+def simplified(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Term:
+    if op in _TRANSPARENT:
+        return args[0]
+    op = _PLAIN_FORM.get(op, op)
+    shape = result_shape(op, args, params)
+    if isinstance(op, Elementwise):  # broadcasting moves outwards, where it mostly vanishes
+        return spread(_elementwise(op, list(map(_unspread, args))), shape)
+    x = args[0]
+    if op is ops.broadcast_to:
+        return spread(x, shape)
+    if op.rearranges and not _unspread(x).shape:
+        return spread(_unspread(x), shape)
+    if op is ops.reduce_sum:
+        return spread(_sum(x, params, shape), shape)
+    if op is ops.reshape:
+        return _reshape(x, shape)
+    if op is ops.transpose and x.op is ops.transpose:
+        params = {"axes": tuple(x.params["axes"][axis] for axis in params["axes"])}
+        args = x.args
+    if op is ops.transpose and params["axes"] == tuple(range(len(shape))):
+        return args[0]
+    return Term(op, args, params, shape)
+
+
+def _elementwise(op: Elementwise, args: list[Term]) -> Term:
+    x, y = args[0], args[-1]
+    if op is ops.multiply:
+        return _outer_product(x, y) or algebra.multiply((x, 1), (y, 1))
+    if op is ops.divide:
+        return algebra.multiply((x, 1), (y, -1))
+    if op is ops.negative:
+        return algebra.multiply((number(-1), 1), (x, 1))
+    if all(arg.op is NUMBER for arg in args):
+        return number(op.on_numbers(*[arg.value for arg in args]))
+    if op is ops.add or op is ops.subtract:
+        return algebra.add((x, 1), (y, 1 if op is ops.add else -1))
+    if op is ops.power and y in (ZERO, ONE):
+        return x if y == ONE else ONE
+    if op is ops.logical_not:
+        return algebra.add((ONE, 1), (x, -1))
+    return Term(op, args)
+
+
+def _outer_product(x: Term, y: Term) -> Term | None:
+    def vector(term: Term) -> Term:
+        return term.args[0] if term.op is ops.reshape else term
+
+    column, row = vector(x), vector(y)
+    is_column = len(column.shape) == 1 and x.shape == (*column.shape, 1)
+    is_row = len(row.shape) == 1 and y.shape in (row.shape, (1, *row.shape))
+    return (
+        Term(OUTER, (column, row), {}, column.shape + row.shape) if is_column and is_row else None
+    )
+
+
+def _reshape(x: Term, shape: Shape) -> Term:
+    x = x.args[0] if x.op is ops.reshape else x
+    if x.shape == shape:
+        return x
+    if x.op is ops.reduce_sum:
+        kept = {"axis": x.params["axis"], "keepdims": True}
+        if result_shape(x.op, x.args, kept) == shape:
+            return Term(x.op, x.args, kept, shape)
+    return Term(ops.reshape, (x,), {"shape": shape})
+
+
+def _sum(x: Term, params: dict[str, Any], shape: Shape) -> Term:
+    """A sum, with the factors that are the same in all its terms in front."""
+    axes = [axis - len(x.shape) for axis in params["axis"]]
+    if not axes:
+        return x
+
+    def is_outer(factor: Term) -> bool:
+        lengths = [factor.shape[axis] for axis in axes if -axis <= len(factor.shape)]
+        return not factor.shape or (params["keepdims"] and all(n == 1 for n in lengths))
+
+    outer, inner = algebra.split(_unspread(x), is_outer)
+    if inner == ONE:
+        total = number(math.prod(x.shape[axis] for axis in axes))
+    elif inner.value is not None and inner.shape == x.shape and _sums_to_one(inner.value, axes):
+        total = ONE
+    else:
+        total = Term(ops.reduce_sum, (spread(inner, x.shape),), params, shape)
+    return algebra.multiply((outer, 1), (total, 1))
+
+
+def _sums_to_one(constant: Any, axes: list[int]) -> bool:
+    """As one-hot targets do."""
+    return bool(np.all(np.sum(constant, tuple(axes)) == 1))
+
+
+def substitute(term: Term, replacements: dict[Term, Term]) -> Term:
+    """`term` with some parts replaced, and simplified again around them."""
+    new = dict(replacements)
+    for part in subterms(term):
+        if part not in new and part.op is not DELTA and any(arg in new for arg in part.args):
+            args = [new.get(arg, arg) for arg in part.args]
+            if part.op.name in ops.PRIMITIVES and part.op is ops.PRIMITIVES[part.op.name]:
+                new[part] = simplified(part.op, args, part.params)
+            else:
+                new[part] = Term(part.op, args, part.params, part.shape)
+    return new.get(term, term)

@@ -1,0 +1,231 @@
+"""A graph as steps between named nodes: each step's formula, and its share of the chain rule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tinygrad_bp import ops
+from tinygrad_bp.formulas.constants import Constants
+from tinygrad_bp.formulas.naming import Names, as_written, is_leaf, softmax_call, sources
+from tinygrad_bp.formulas.simplify import (
+    Symbol,
+    has_own_name,
+    simplified,
+    spread,
+    substitute,
+    verbatim,
+)
+from tinygrad_bp.formulas.term import (
+    NUMBER,
+    ONE,
+    SOFTMAXES,
+    Term,
+    delta,
+    name,
+    notation,
+    number,
+    post_order,
+)
+from tinygrad_bp.graph import NEEDS_GRAD, Node
+from tinygrad_bp.graph.backward import conform
+from tinygrad_bp.ops import Composite, Elementwise, Op, shape_of
+from tinygrad_bp.transforms.custom import CustomOp
+
+ELIDED = "…"
+MOST_INLINED = 1000  # names, numbers and ops; a longer part of a formula is elided
+
+# What each cost divides by, in units of the number of examples.
+_COST_DIVISORS = {"squared_error": 2, "binary_cross_entropy": 1, "softmax_cross_entropy": -1}
+
+
+class Steps:
+    """The formulas of a graph in terms of the nodes in `names`. All others are inlined."""
+
+    def __init__(self, names: Mapping[Node, str]) -> None:
+        self.names = names
+        self.constants = Constants(Names(names.values()))
+        self._symbols: dict[Node, Term] = {}
+        for node in names:
+            if not node.flags and shape_of(node.value):
+                self.constants.add(self.symbol(node))
+
+    def symbol(self, node: Node) -> Term:
+        """The name of a named node."""
+        if node not in self._symbols:
+            constant = None if node.flags else node.value
+            self._symbols[node] = name(self.names[node], shape_of(node.value), constant)
+        return self._symbols[node]
+
+    def __getitem__(self, node: Node) -> "Step":
+        """The step that ends in `node`, which must be named and not a leaf."""
+        return Step(self, node)
+
+
+class Step:
+    """One named node, with the unnamed nodes between it and its named inputs."""
+
+    def __init__(self, steps: Steps, node: Node) -> None:
+        self.steps, self.node = steps, node
+        self.symbol = steps.symbol(node)
+        self._order = post_order(node, self._inlined)
+        self._terms: dict[Node, Term] = {}
+        self._args: dict[Node, list[Term]] = {}
+        self._shifts: set[Node] = set()
+        for inner in self._order:
+            if call := softmax_call(inner):
+                self._shifts.update(_inside(inner, call[1]))
+        for inner in self._order:
+            self._terms[inner] = self._write(inner)
+        self.formula = self._terms[node]
+        self._terms[node] = self.symbol
+
+    def _inlined(self, node: Node) -> list[Node]:
+        return [x for x in sources(node) if x not in self.steps.names and not is_leaf(x)]
+
+    def _term(self, node: Node | None, value: Any, role: str | None = None) -> Term:
+        if node in self.steps.names:
+            return self.steps.symbol(node)
+        return self._terms[node] if node in self._terms else self.steps.constants(value, role)
+
+    def _write(self, node: Node) -> Term:
+        op, inputs = as_written(node)
+        shape = shape_of(node.out)
+        if node in self._shifts and op in (ops.add, ops.subtract) and not _varies(inputs[1][0]):
+            # A softmax shifts by a constant, which cancels in its result.
+            args = [self._term(*inputs[0]), number(0)]
+            term = args[0]
+        else:
+            roles = self._roles(node, op)
+            args = [self._term(x, value, roles.get(i)) for i, (x, value) in enumerate(inputs)]
+            term = self._apply(node, op, args)
+        self._args[node] = args
+        if call := softmax_call(node):
+            total = next(x for x in _inside(node, call[1]) if x.op is ops.reduce_sum)
+            params = total.params if call[0] == "logsumexp" else {"axis": total.params["axis"]}
+            term = Term(SOFTMAXES[call[0]], [self._term(call[1], call[1].value)], params, shape)
+        return term if term.size <= MOST_INLINED + len(args) else name(ELIDED, shape)
+
+    def _roles(self, node: Node, op: Op) -> dict[int, str]:
+        """The customary names of a step's plain arrays: x for data, t for a cost's target."""
+        if op is ops.matmul:
+            return {0: "x", 1: "x"}
+        if _cost(self.node) and (op.name == "log_loss" or op in (ops.subtract, ops.chain)):
+            return {1 if op.name == "log_loss" else 0: "t"}
+        return {}
+
+    def _apply(self, node: Node, op: Op, args: list[Term]) -> Term:
+        if (cost := _cost(node)) and op is ops.divide and args[1].op is NUMBER:
+            factor = _COST_DIVISORS[cost]
+            if (count := int(args[1].value) // factor) > 1:
+                examples = self.steps.constants.examples(count)
+                args[1] = simplified(ops.multiply, [number(factor), examples], {})
+            total = args[0]
+            if total.op is ops.reduce_sum:
+                total = simplified(total.op, total.args, total.params)
+            return simplified(op, [total, args[1]], {})
+        if isinstance(op, Composite) and not has_own_name(op):
+            symbols = [Symbol(arg, self.steps.constants) for arg in args]
+            return spread(op(*symbols).term, shape_of(node.out))
+        return verbatim(op, args, node.params, shape_of(node.out))
+
+    def backward(self, upstream: Term | None = None) -> list[tuple[Node, Term]]:
+        """For each use of a named input, the gradient that it gets from this step.
+
+        `upstream` is the gradient of the step's own node, by default its δ.
+        """
+        found = {self.node: upstream or delta(self.symbol)}
+        shares = []
+        for node in reversed(self._order):
+            if node not in found:
+                continue
+            for source, share in reversed(self._shares(node, found[node])):
+                if share.size > 8 * MOST_INLINED:
+                    share = name(ELIDED, share.shape)
+                if source in self.steps.names:
+                    shares.append((source, share))
+                elif source in found:
+                    found[source] = simplified(ops.add, [share, found[source]], {})
+                else:
+                    found[source] = share
+        if self.formula.op is SOFTMAXES["softmax"]:
+            shares = [(x, substitute(share, {self.formula: self.symbol})) for x, share in shares]
+        return shares[::-1]
+
+    def _shares(self, node: Node, gradient: Term) -> list[tuple[Node, Term]]:
+        """One op's own rules, run on symbols."""
+        op, inputs = as_written(node)
+        wanted = [i for i, (x, _) in enumerate(inputs) if _varies(x) and op.has_rule(i)]
+        g, out, *args = [
+            Symbol(term, self.steps.constants)
+            for term in (gradient, self._terms[node], *self._args[node])
+        ]
+        if isinstance(op, CustomOp):
+            parts = [_custom_rule(op, index, g, out, args, node.params) for index in wanted]
+        elif isinstance(op, Elementwise) and op.display and wanted == [0]:
+            parts = [g * op.display(out, *args)]
+        else:
+            parts = op.vjps(wanted, g, out, args, node.params)
+        shares: list[tuple[Any, Term]] = []
+        for index, part in zip(wanted, parts, strict=True):
+            part = Symbol(g.term_of(part), g.constant)
+            if isinstance(op, Elementwise):
+                part.term = spread(part.term, out.shape)
+            shares.append((inputs[index][0], _summed_to(part, args[index]).term))
+        return shares
+
+    def slopes(self) -> list[tuple[Node, Term]]:
+        """For each use of a named input, the local derivative: what δ is multiplied by.
+
+        Where the step does more than multiply, it is the whole formula, in terms of δ.
+        """
+        if not self.symbol.shape:
+            return self.backward(ONE)
+        upstream = name("δ", self.symbol.shape)
+        return [(source, _without(upstream, share)) for source, share in self.backward(upstream)]
+
+
+def _without(upstream: Term, share: Term) -> Term:
+    if share.op.name in ("matmul", "outer") and upstream in share.args:
+        return share.args[share.args[0] == upstream]
+    if share.shape == upstream.shape:
+        slope = simplified(ops.divide, [share, upstream], {})
+        if upstream.key not in slope.key:
+            return slope.args[0] if slope.op is ops.broadcast_to else slope
+    return share
+
+
+def _summed_to(gradient: Symbol, variable: Symbol) -> Symbol:
+    """The walker's own unbroadcasting, with the axes that stay kept in the sum."""
+    if gradient.shape != variable.shape and gradient.ndim == variable.ndim:
+        axis = tuple(i for i, n in enumerate(variable.shape) if n != gradient.shape[i])
+        return ops.reduce_sum(gradient, axis=axis, keepdims=True)
+    return conform(gradient, variable)
+
+
+def _custom_rule(
+    op: CustomOp, index: int, g: Symbol, out: Symbol, args: list[Symbol], params: dict[str, Any]
+) -> Symbol:
+    """A user's rule on symbols, or a call of that rule if it needs actual numbers."""
+    try:
+        rule: Any = op.rules[index]
+        if isinstance(share := rule(g, out, *args, **params), Symbol):
+            return share
+    except Exception:  # a user's code may fail on a symbol in any way
+        pass
+    rule = notation(f"{op.name}_rule{index + 1}")
+    terms = [symbol.term for symbol in (g, out, *args)]
+    return Symbol(Term(rule, terms, params, args[index].shape), g.constant)
+
+
+def _varies(node: Node | None) -> bool:
+    return node is not None and bool(node.flags & NEEDS_GRAD)
+
+
+def _inside(result: Node, argument: Node) -> list[Node]:
+    return post_order(result, lambda node: [x for x in sources(node) if x is not argument])
+
+
+def _cost(node: Node) -> str | None:
+    group = node.group
+    while group is not None and group.name not in _COST_DIVISORS:
+        group = group.inner
+    return group.name if group else None

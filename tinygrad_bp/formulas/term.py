@@ -1,0 +1,115 @@
+"""A formula as data: a tree of ops over names and numbers, in which every part knows its shape."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.ops import Elementwise, Op
+from tinygrad_bp.ops.op import Shape
+
+Item = TypeVar("Item", bound=Hashable)
+
+
+def notation(name: str, forward: Any = None) -> Op:
+    """An op that formulas print and no graph holds."""
+    return Op(name, forward, primitive=False)
+
+
+NAME, NUMBER = notation("name"), notation("number")
+DELTA = notation("delta")  # the output's gradient with respect to a name
+OUTER = notation("outer", np.outer)
+SOFTMAXES = {name: notation(name) for name in ("softmax", "log_softmax", "logsumexp")}
+
+
+class Term:
+    """`op(*args, **params)`. Terms that are written alike are equal.
+
+    A name has its `text`. A number has a `value`, and so has the name of a constant.
+    """
+
+    __slots__ = ("args", "key", "op", "params", "shape", "size", "text", "value")
+
+    def __init__(
+        self,
+        op: Op,
+        args: Sequence["Term"] = (),
+        params: dict[str, Any] | None = None,
+        shape: Shape | None = None,
+        *,
+        text: str = "",
+        value: Any = None,
+    ) -> None:
+        self.op, self.args, self.params = op, tuple(args), params or {}
+        self.text, self.value = text, value
+        self.shape: Shape = result_shape(op, args, self.params) if shape is None else shape
+        self.size: int = 1 if op is DELTA else 1 + sum([arg.size for arg in args])
+        parts = ",".join([arg.key for arg in args]) if args else repr(text)
+        self.key: str = f"{op.name}({parts}{params or ''})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Term) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return self.key
+
+
+def name(text: str, shape: Shape, constant: Any = None) -> Term:
+    return Term(NAME, shape=shape, text=text, value=constant)
+
+
+def number(value: Any) -> Term:
+    value = float(value) + 0.0  # no negative zero
+    return Term(NUMBER, shape=(), text=repr(value), value=value)
+
+
+def delta(of: Term) -> Term:
+    return Term(DELTA, (of,), shape=of.shape)
+
+
+ZERO, ONE = number(0), number(1)
+
+
+def result_shape(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Shape:
+    if isinstance(op, Elementwise):
+        shapes = {arg.shape for arg in args if arg.shape}
+        return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    if "shape" in params:
+        return tuple(params["shape"])
+    if op is ops.matmul and len(args[0].shape) == len(args[1].shape) == 2:
+        return args[0].shape[0], args[1].shape[1]
+    with np.errstate(all="ignore"):
+        return np.shape(op.forward(*map(_stand_in, args), **params))
+
+
+def _stand_in(term: Term) -> Any:
+    """An array of the term's shape that any op accepts: linear algebra gets the identity."""
+    if term.op is NUMBER and term.value.is_integer() and abs(term.value) < 2**53:
+        return np.array(int(term.value))  # it may be an index
+    if term.value is not None:
+        return term.value
+    square = len(term.shape) > 1 and term.shape[-1] == term.shape[-2]
+    return np.broadcast_to(np.eye(term.shape[-1]) if square else 1.0, term.shape)
+
+
+def post_order(root: Item, children: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """All that `root` reaches, once each and after its children."""
+    order, seen = [], {root}
+    stack = [(root, iter(children(root)))]
+    while stack:
+        for child in stack[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                stack.append((child, iter(children(child))))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order
+
+
+def subterms(term: Term) -> list[Term]:
+    return post_order(term, lambda part: () if part.op is DELTA else part.args)
