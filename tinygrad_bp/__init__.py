@@ -35,10 +35,18 @@ __version__ = "0.1.0"
 # Loaded on first use, so that importing the package costs little more than importing NumPy.
 _LAZY: dict[str, str] = {
     "jit": "compiler",
+    "explain": "formulas",
+    "Explanation": "formulas",
+    "fit": "training",
+    "History": "training",
+    "save": "training",
+    "load": "training",
 }
 
 if TYPE_CHECKING:
     from tinygrad_bp.compiler import jit
+    from tinygrad_bp.formulas import Explanation, explain
+    from tinygrad_bp.training import History, fit, load, save
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from tinygrad_bp import ops
 from tinygrad_bp.formulas.term import NUMBER, ONE, SOFTMAXES, ZERO, Term, number
 
 LARGEST_COEFFICIENT = 2**24  # other numbers stay factors, so that folding them rounds nothing
+MOST_EXPANDED = 16  # summands
 
 
 class Product(NamedTuple):
@@ -69,7 +70,8 @@ def written(product: Product) -> Term:
         return ZERO
     if coefficient < 0:
         for term, power in powers.items():
-            if term.op is ops.subtract and power == 1:  # −(t − y) is y − t
+            # −(t − y) is y − t, but 1 − p stays as everyone knows it.
+            if term.op is ops.subtract and power == 1 and term.args[0] != ONE:
                 turned = Term(ops.subtract, term.args[::-1])
                 if turned not in powers:
                     powers = {turned if x is term else x: n for x, n in powers.items()}
@@ -156,3 +158,24 @@ def _signed_sum(parts: Iterable[Product]) -> Term:
         part = written(Product(abs(coefficient), powers))
         total = Term(ops.add if coefficient > 0 else ops.subtract, (total, part))
     return total
+
+
+def expand(term: Term) -> Term:
+    """`term` multiplied out and collected again; unchanged if it has too many summands."""
+    done: list[tuple[Term, int]] = []
+    waiting = [term]
+    while waiting:
+        coefficient, powers = factorise((waiting.pop(), 1))
+        sums = [x for x, n in powers.items() if n == 1 and x.op in (ops.add, ops.subtract)]
+        if not sums:
+            done.append((written(Product(coefficient, powers)), 1))
+            continue
+        # Fractions go first, while the factors that cancel their denominators are still whole.
+        opened = max(sums, key=lambda x: "divide(" in x.key)
+        others = [(x, n) for x, n in powers.items() if x != opened]
+        scale = written(Product(coefficient, {}))
+        parts = summands((opened, 1))
+        waiting += [multiply((scale, 1), (written(x), 1), *others) for x in reversed(parts)]
+        if len(done) + len(waiting) > MOST_EXPANDED:
+            return term
+    return add(*done)

@@ -11,48 +11,46 @@ from tinygrad_bp.formulas.term import ONE, Term, name, number
 
 
 class Constants:
-    """Numbers stand for themselves. Arrays get names, and equal arrays the same one."""
+    """Numbers stand for themselves. Arrays get names, and equal ones in one role the same name."""
 
     def __init__(self, names: Names) -> None:
         self.names = names
-        self.known: dict[Any, Term] = {}
+        self.named: list[Term] = []
+        self._known: dict[Any, Term] = {}
 
     def __call__(self, value: Any, role: str | None = None) -> Term:
         """The term for `value`. A new name is `role`, or follows from the dtype."""
         if type(value) in (int, float) or not np.ndim(value):
             return number(value)
         array = np.asarray(value)
-        if (
-            array.dtype.kind == "f"
-            and array.size > 1
-            and not role
-            and np.all(array == array.flat[0])
-        ):
-            return spread(number(array.flat[0]), array.shape)
-        if term := self._find(array):
+        role = role or {"b": "mask", "i": "i", "u": "i"}.get(array.dtype.kind)
+        if term := self._known.get(_key(array, role)):
             return term
-        if array.dtype.kind == "f" and role != "t":
+        if role is None and array.size:
+            if np.all(array == array.flat[0]):
+                return spread(number(array.flat[0]), array.shape)
             # NumPy has worked out the −y and the 1 − y of a cross-entropy before the graph saw y.
-            if term := self._find(1 - array):
+            if term := self._known.get(_key(1 - array, role)):
                 return Term(ops.subtract, (ONE, term))
-            if np.any(array < 0) and np.all((array <= 0) & (array >= -1)):
-                return Term(ops.negative, (self(0 - array, role),))
-        role = {"b": "mask", "i": "i", "u": "i"}.get(array.dtype.kind, role)
+            if np.all((array == 0) | (array == -1)):
+                return Term(ops.negative, (self(0 - array),))
         text = self.names.fresh(role) if role else self.names.numbered("c")
-        return self.add(name(text, array.shape, array))
+        return self._remember(_key(array, role), name(text, array.shape, array))
 
     def examples(self, count: int) -> Term:
         """m, the number of examples that a cost averages over."""
-        if count not in self.known:
-            self.known[count] = name(self.names.fresh("m"), (), float(count))
-        return self.known[count]
+        known = self._known.get(count)
+        return known or self._remember(count, name(self.names.fresh("m"), (), float(count)))
 
-    def add(self, term: Term) -> Term:
-        return self.known.setdefault(_key(np.asarray(term.value)), term)
+    def recognise(self, labelled: Term) -> None:
+        """Let an array that equals a labelled constant go by its label."""
+        self._known.setdefault(_key(labelled.value, None), labelled)
 
-    def _find(self, array: Any) -> Term | None:
-        return self.known.get(_key(array))
+    def _remember(self, key: Any, term: Term) -> Term:
+        self._known[key] = term
+        self.named.append(term)
+        return term
 
 
-def _key(array: Any) -> Any:
-    return array.shape, array.dtype.str, array.tobytes()
+def _key(array: Any, role: str | None) -> Any:
+    return role, array.shape, array.dtype.str, array.tobytes()

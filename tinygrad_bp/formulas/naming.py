@@ -1,5 +1,6 @@
 """Which nodes of a graph have a name in its formulas, and what they are called."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,6 +14,15 @@ from tinygrad_bp.ops import Op
 # In names, numbers and ops. Both keep the length of a derivation linear in the graph.
 LONGEST_FORMULA = 48
 LONGEST_CALL = 7  # the slope of a call repeats the call
+
+
+def _greek_name(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    return name.capitalize() if letter.isupper() else name
+
+
+_ALPHABET = "αβγδεζηθικλμνξοπρστυφχψω"
+GREEK = {letter: _greek_name(letter) for letter in _ALPHABET + _ALPHABET.upper()}
 
 
 def is_leaf(node: Node) -> bool:

@@ -33,35 +33,36 @@ class Printer:
         "index": "{}[{}]",
         "condition": "[{}]",
         "inf": "∞",
+        "gap": ",  ",
+        "more rows": "⋮",
+        "more columns": "…",
         "<=": "≤",
         ">=": "≥",
         "==": "=",
         "!=": "≠",
     }
     functions: ClassVar[dict[str, str]] = {"sigmoid": "σ", "absolute": "abs"}
-    digits = 4
 
     def __call__(self, term: Term) -> str:
         return self.piece(term).text
 
-    def piece(self, term: Term) -> Piece:
-        if not term.args:
-            return self._piece(term, [])
-        pieces: dict[str, Piece] = {}
+    def piece(self, term: Term, known: dict[str, Piece] | None = None) -> Piece:
+        """`known` has the text for some parts, by their keys."""
+        pieces = dict(known or {})
         for part in subterms(term):
-            args = [] if part.op is DELTA else [pieces[arg.key] for arg in part.args]
-            pieces[part.key] = self._piece(part, args)
+            if part.key not in pieces:
+                args = [] if part.op is DELTA else [pieces[arg.key] for arg in part.args]
+                pieces[part.key] = self._piece(part, args)
         return pieces[term.key]
 
-    def total(self, summands: list[Piece]) -> str:
-        """A sum of any length."""
+    def signed(self, summands: list[Piece]) -> list[str]:
+        """The summands of a sum of any length, each after the first with its sign in front."""
         minus = self.signs["minus"]
-        texts = [summands[0].text]
-        for text, _ in summands[1:]:
-            texts.append(
-                f" {minus} {text[len(minus) :]}" if text.startswith(minus) else f" + {text}"
-            )
-        return "".join(texts)
+        first, *rest = [summand.text for summand in summands]
+        return [first] + [f" {minus} {x[1:]}" if x[0] == minus else f" + {x}" for x in rest]
+
+    def width(self, text: str) -> int:
+        return len(text)
 
     def _piece(self, term: Term, args: list[Piece]) -> Piece:
         op = term.op
@@ -115,7 +116,8 @@ class Printer:
             if not params["keepdims"]:
                 del params["keepdims"]
         elif term.op in SOFTMAXES.values() and params["axis"] in ((rank - 1,), ()):
-            del params["axis"]
+            if rank < 2 or term.shape[-1] > 1:  # a column's softmax would be taken to run down it
+                del params["axis"]
         if isinstance(axis := params.get("axis"), tuple) and len(axis) == 1:
             params["axis"] = axis[0]
         return [self.literal(f"{key}={_parameter(key, x)}") for key, x in params.items()]
@@ -135,7 +137,7 @@ class Printer:
     def product(self, sign: str, args: list[Piece], binding: int) -> Piece:
         """Products of one kind run on from the left; a change of kind gets brackets."""
         left, right = args
-        if left.binding == SIGNED and sign == "times":
+        if left.binding == SIGNED:
             return Piece(left.text + self.signs[sign] + self.within(right, POWER), SIGNED)
         first = left.text if left.binding == binding else self.within(left, POWER)
         return Piece(first + self.signs[sign] + self.within(right, POWER), binding)
@@ -164,12 +166,12 @@ class Printer:
     def derivative(self, of: Term, by: Term) -> Piece:
         return Piece(f"∂{self.label(of.text)}/∂{self.label(by.text)}", POWER)
 
-    def number(self, value: float) -> Piece:
-        size = self.signs["inf"] if math.isinf(value) else self.magnitude(abs(value))
-        return Piece(self.signs["minus"] + size, SIGNED) if value < 0 else Piece(size)
+    def number(self, value: Any) -> Piece:
+        size = Piece(self.signs["inf"]) if math.isinf(value) else self.magnitude(abs(float(value)))
+        return Piece(self.signs["minus"] + size.text, SIGNED) if value < 0 else size
 
-    def magnitude(self, value: float) -> str:
-        return str(int(value)) if value.is_integer() and value < 1e9 else f"{value:.{self.digits}g}"
+    def magnitude(self, value: float) -> Piece:
+        return Piece(str(int(value)) if value.is_integer() and value < 1e9 else f"{value:.4g}")
 
     def shape(self, shape: Shape) -> str:
         return self.literal(str(shape))

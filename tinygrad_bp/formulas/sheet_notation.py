@@ -1,5 +1,6 @@
 """Terms in a worksheet's notation: plain ASCII with one reading, and numbers in full."""
 
+import re
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -40,15 +41,20 @@ class SheetPrinter(Printer):
     def power(self, base: Piece, exponent: Piece) -> Piece:
         return Piece(f"{self.within(base, ATOM)}**{self.within(exponent, ATOM)}", POWER)
 
-    def magnitude(self, value: float) -> str:
-        return repr(value).removesuffix(".0")
+    def magnitude(self, value: float) -> Piece:
+        return Piece(_in_full(value))
+
+
+def _in_full(number: float) -> str:
+    return "(0*inf)" if number != number else repr(number).removesuffix(".0")
 
 
 def array_literal(value: object) -> str:
     array = np.asarray(value)
     if not array.size:
         return f"zeros({array.shape})"
-    return str((array.astype(int) if array.dtype == bool else array).tolist())
+    text = str(array.astype(float).tolist()).replace("nan", _in_full(np.nan))
+    return re.sub(r"\.0\b", "", text)
 
 
 def chain_rule(output: Node) -> dict[str, list[tuple[str, str]]]:

@@ -144,6 +144,12 @@ def _reshape(x: Term, shape: Shape) -> Term:
     x = x.args[0] if x.op is ops.reshape else x
     if x.shape == shape:
         return x
+    coefficient, powers = algebra.factorise((x, 1))
+    if x not in powers and all(factor.shape in ((), x.shape) for factor in powers):
+        # Factor by factor, so that each can still cancel.
+        factors = [(_reshape(y, shape) if y.shape else y, n) for y, n in powers.items()]
+        scale = algebra.written(algebra.Product(coefficient, {}))
+        return spread(algebra.multiply((scale, 1), *factors), shape)
     if x.op is ops.reduce_sum:
         kept = {"axis": x.params["axis"], "keepdims": True}
         if result_shape(x.op, x.args, kept) == shape:

@@ -46,7 +46,7 @@ class Steps:
         self._symbols: dict[Node, Term] = {}
         for node in names:
             if not node.flags and shape_of(node.value):
-                self.constants.add(self.symbol(node))
+                self.constants.recognise(self.symbol(node))
 
     def symbol(self, node: Node) -> Term:
         """The name of a named node."""
@@ -69,10 +69,12 @@ class Step:
         self._order = post_order(node, self._inlined)
         self._terms: dict[Node, Term] = {}
         self._args: dict[Node, list[Term]] = {}
+        self.inputs: dict[Node, Any] = {}  # the named ones, with the values that this step saw
+        self._softmaxes: dict[Node, tuple[str, Node, dict[str, Any]]] = {}
         self._shifts: set[Node] = set()
         for inner in self._order:
             if call := softmax_call(inner):
-                self._shifts.update(_inside(inner, call[1]))
+                self._note_softmax(inner, *call)
         for inner in self._order:
             self._terms[inner] = self._write(inner)
         self.formula = self._terms[node]
@@ -81,8 +83,18 @@ class Step:
     def _inlined(self, node: Node) -> list[Node]:
         return [x for x in sources(node) if x not in self.steps.names and not is_leaf(x)]
 
+    def _note_softmax(self, node: Node, function: str, argument: Node) -> None:
+        inside = post_order(node, lambda part: [x for x in sources(part) if x is not argument])
+        total = next(x for x in inside if x.op is ops.reduce_sum)
+        is_whole = not any(x in self.steps.names for x in inside[:-1])
+        if is_whole and shape_of(total.values[0]) == shape_of(argument.value):
+            params = total.params if function == "logsumexp" else {"axis": total.params["axis"]}
+            self._softmaxes[node] = function, argument, params
+            self._shifts.update(inside)
+
     def _term(self, node: Node | None, value: Any, role: str | None = None) -> Term:
         if node in self.steps.names:
+            self.inputs.setdefault(node, value)
             return self.steps.symbol(node)
         return self._terms[node] if node in self._terms else self.steps.constants(value, role)
 
@@ -98,10 +110,9 @@ class Step:
             args = [self._term(x, value, roles.get(i)) for i, (x, value) in enumerate(inputs)]
             term = self._apply(node, op, args)
         self._args[node] = args
-        if call := softmax_call(node):
-            total = next(x for x in _inside(node, call[1]) if x.op is ops.reduce_sum)
-            params = total.params if call[0] == "logsumexp" else {"axis": total.params["axis"]}
-            term = Term(SOFTMAXES[call[0]], [self._term(call[1], call[1].value)], params, shape)
+        if node in self._softmaxes:
+            function, argument, params = self._softmaxes[node]
+            term = Term(SOFTMAXES[function], [self._term(argument, argument.value)], params, shape)
         return term if term.size <= MOST_INLINED + len(args) else name(ELIDED, shape)
 
     def _roles(self, node: Node, op: Op) -> dict[int, str]:
@@ -218,10 +229,6 @@ def _custom_rule(
 
 def _varies(node: Node | None) -> bool:
     return node is not None and bool(node.flags & NEEDS_GRAD)
-
-
-def _inside(result: Node, argument: Node) -> list[Node]:
-    return post_order(result, lambda node: [x for x in sources(node) if x is not argument])
 
 
 def _cost(node: Node) -> str | None:

@@ -78,6 +78,7 @@ relu = Elementwise(
     lambda out, x: indicator(out > 0, out),
     scalar=lambda x: 0.0 if x <= 0 else x,
     body=lambda x: where(x <= 0, 0, x),
+    display=lambda out, x: x > 0,
 )
 
 

@@ -1,0 +1,161 @@
+"""Terms and derivations in LaTeX. They need the packages amsmath and amssymb, or MathJax or KaTeX."""
+
+import re
+from collections.abc import Iterator
+from typing import ClassVar
+
+from tinygrad_bp import ops
+from tinygrad_bp.formulas.derivation import Derivation
+from tinygrad_bp.formulas.layout import Row, Section, sections, wrapped
+from tinygrad_bp.formulas.naming import GREEK
+from tinygrad_bp.formulas.printing import (
+    ATOM,
+    MATRIX_PRODUCT,
+    POWER,
+    PRODUCT,
+    QUOTIENT,
+    Piece,
+    Printer,
+    is_word,
+    visible,
+)
+from tinygrad_bp.formulas.term import OUTER, Term
+
+WIDTH = 56  # visible symbols in a line
+
+_ESCAPES = str.maketrans(
+    {sign: f"\\{sign}" for sign in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {'"': r'\texttt{"}', "`": r"\texttt{`}", "'": "'{}", "-": "-{}", " ": "\\ "}
+)
+# LaTeX has no command for the Greek letters that look like Latin ones.
+_CAPITALS = {"Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"}
+_COMMANDS = {name for name in GREEK.values() if name.islower() or name in _CAPITALS} - {"omicron"}
+_SYMBOL = re.compile(r"([A-Za-z]+|[α-ωΑ-Ω])(?:_?([0-9]+)|_([A-Za-z][A-Za-z0-9]*))?")
+_NOT_SHOWN = re.compile(r"\\(?:left|right|math\w+|operatorname|text|frac)\b|\\[, ]|[{}_^ ]")
+_NAMED = ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "max", "min", "det")
+
+
+class LatexPrinter(Printer):
+    signs: ClassVar[dict[str, str]] = {
+        "minus": "-",
+        "times": r" \cdot ",
+        "entrywise": r" \odot ",
+        "matmul": r"\,",
+        "transposed": r"{}^{{\top}}",
+        "brackets": r"\left({}\right)",
+        "index": r"{}\left[{}\right]",
+        "condition": r"\left[{}\right]",
+        "inf": r"\infty",
+        "gap": r",\quad ",
+        "more rows": r"\vdots",
+        "more columns": r"\cdots",
+        "<=": r"\le",
+        ">=": r"\ge",
+        "==": "=",
+        "!=": r"\ne",
+    }
+    functions: ClassVar[dict[str, str]] = {"sigmoid": r"\sigma"} | {f: f"\\{f}" for f in _NAMED}
+
+    def literal(self, code: str) -> str:
+        return rf"\text{{{visible(code).translate(_ESCAPES)}}}"
+
+    def label(self, text: str) -> str:
+        """w15 and Theta_1 get subscripts. Any label that is not such a symbol is literal text."""
+        if not (match := _SYMBOL.fullmatch(text)):
+            return self.literal(text if is_word(text) else f"“{text}”")
+        stem = GREEK.get(match[1], match[1])
+        if stem not in _COMMANDS and not match[1].isascii():
+            return self.literal(text)
+        subscript = match[2] or (match[3] and _letters(match[3]))
+        return _letters(stem) + (f"_{{{subscript}}}" if subscript else "")
+
+    def function_name(self, function: str) -> str:
+        return self.functions.get(function) or self.literal(function)
+
+    def delta(self, of: Term) -> Piece:
+        return Piece(rf"\delta_{{{self.label(of.text)}}}")
+
+    def derivative(self, of: Term, by: Term) -> Piece:
+        text = rf"\frac{{\partial {self.label(of.text)}}}{{\partial {self.label(by.text)}}}"
+        return Piece(text, POWER)
+
+    def product(self, sign: str, args: list[Piece], binding: int) -> Piece:
+        """A dot only before a number, where a thin space would join two of them."""
+        needs_dot = args[1].text.removeprefix(r"\left(-")[:1].isdigit() and args[1].binding != 0
+        return super().product(
+            "matmul" if sign == "times" and not needs_dot else sign, args, binding
+        )
+
+    def quotient(self, term: Term, above: Piece, below: Piece) -> Piece:
+        if term.args[1].size <= 3 and not term.args[1].shape and r"\frac" in above.text:
+            return Piece(rf"\frac{{1}}{{{below.text}}}{self.within(above, QUOTIENT)}", QUOTIENT)
+        if term.args[0].op is ops.reduce_sum and above.binding == QUOTIENT:
+            return Piece(rf"\frac{{1}}{{{below.text}}}{above.text}", QUOTIENT)
+        return Piece(rf"\frac{{{above.text}}}{{{below.text}}}", POWER)
+
+    def power(self, base: Piece, exponent: Piece) -> Piece:
+        return Piece(f"{self.within(base, ATOM)}^{{{exponent.text}}}", POWER)
+
+    def function(self, term: Term, args: list[Piece], texts: list[str]) -> Piece:
+        op, x = term.op, args[0]
+        if op is ops.sqrt:
+            return Piece(rf"\sqrt{{{x.text}}}", POWER)
+        if op is ops.absolute:
+            return Piece(rf"\left|{x.text}\right|")
+        if op is OUTER:
+            row = Piece(self.signs["transposed"].format(self.within(args[1], ATOM)), POWER)
+            return self.product("matmul", [x, row], MATRIX_PRODUCT)
+        if op is ops.reduce_sum:
+            axes = ", ".join(map(str, term.params["axis"]))
+            is_total = len(term.params["axis"]) == len(term.args[0].shape)
+            below = "" if is_total else f"_{{{self.literal(f'axis {axes}')}}}"
+            return Piece(rf"\sum{below} {self.within(x, MATRIX_PRODUCT)}", QUOTIENT)
+        return super().function(term, args, texts)
+
+    def magnitude(self, value: float) -> Piece:
+        digits, _, exponent = super().magnitude(value).text.partition("e")
+        if not exponent:
+            return Piece(digits if digits != "nan" else self.literal("NaN"))
+        return Piece(rf"{digits} \times 10^{{{int(exponent)}}}", PRODUCT)
+
+    def width(self, text: str) -> int:
+        return len(re.sub(r"\\[a-zA-Z]+", "x", _NOT_SHOWN.sub("", text)))
+
+
+def _letters(word: str) -> str:
+    if word in _COMMANDS:
+        return f"\\{word}"
+    return word if len(word) == 1 else rf"\mathit{{{word}}}"
+
+
+as_latex = LatexPrinter()
+
+
+def latex(derivation: Derivation) -> str:
+    """One align* environment, which may break across pages."""
+    rows = []
+    for section in sections(derivation, as_latex):
+        rows.append(f"& {heading(section)}")
+        rows += [f"{left} &{right}" for row in section.rows for left, right in lines(row, as_latex)]
+    return "\\begin{align*}\n" + " \\\\\n".join(rows) + "\n\\end{align*}"
+
+
+def heading(section: Section) -> str:
+    remark = rf"\quad \text{{with }} {section.remark}" if section.remark else ""
+    return rf"\textbf{{{section.title}}}{remark}"
+
+
+def lines(row: Row, printer: LatexPrinter) -> Iterator[tuple[str, str]]:
+    """A row's lines, each as what stands before its = and the rest."""
+    if row.table is None:
+        rights = wrapped(row, printer, WIDTH)
+    else:
+        entries = r" \\ ".join(map(" & ".join, row.table))
+        rights = [rf"= \begin{{bmatrix}} {entries} \end{{bmatrix}}"]
+    if row.shape:
+        rights[-1] += r" \in \mathbb{R}^{" + r" \times ".join(map(str, row.shape)) + "}"
+    yield row.left, rights[0]
+    for right in rights[1:]:
+        yield "", right if right.startswith("=") else rf"\quad {{}} {right}"

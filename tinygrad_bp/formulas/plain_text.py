@@ -1,0 +1,36 @@
+"""A derivation as text for a terminal."""
+
+from collections.abc import Iterator
+
+from tinygrad_bp.formulas.derivation import Derivation
+from tinygrad_bp.formulas.layout import Row, sections, wrapped
+from tinygrad_bp.formulas.printing import as_text
+
+WIDTH = 84
+WIDEST_LEFT = 16  # a longer name does not push the other rows to the right
+
+
+def plain_text(derivation: Derivation) -> str:
+    blocks = []
+    for title, remark, lazy_rows in sections(derivation, as_text):
+        rows = list(lazy_rows)
+        margin = max((len(row.left) for row in rows if len(row.left) <= WIDEST_LEFT), default=0)
+        lines = [line for row in rows for line in _lines(row, margin)]
+        column = max((len(line) for line, shape in lines if shape and len(line) < WIDTH), default=0)
+        texts = [f"{line:<{column}}    {shape}" if shape else line for line, shape in lines]
+        blocks.append("\n  ".join([f"{title}, with {remark}" if remark else title, *texts]))
+    return "\n\n".join(blocks)
+
+
+def _lines(row: Row, margin: int) -> Iterator[tuple[str, str]]:
+    """Each line, and beside the first the shape."""
+    first, *rest = wrapped(row, as_text, WIDTH) if row.table is None else _table(row.table)
+    yield f"{row.left:<{margin}} {first}", f"shape {row.shape}" if row.shape else ""
+    for line in rest:
+        yield " " * (margin + (1 if line.startswith("=") else 3)) + line, ""
+
+
+def _table(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    first, *rest = [f"[{'  '.join(map(str.rjust, row, widths))}]" for row in table]
+    return [f"= {first}", *rest]

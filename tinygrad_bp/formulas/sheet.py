@@ -1,0 +1,131 @@
+"""A derivation as a worksheet: its inputs, its model, and one claim per gradient."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.errors import UnsupportedError
+from tinygrad_bp.formulas.derivation import Derivation
+from tinygrad_bp.formulas.naming import GREEK, Names
+from tinygrad_bp.formulas.printing import Piece, visible
+from tinygrad_bp.formulas.sheet_notation import SheetPrinter, array_literal
+from tinygrad_bp.formulas.term import Term, subterms
+from tinygrad_bp.graph import FUNCTIONS
+from tinygrad_bp.transforms.custom import CustomOp
+
+# Entries written out. A larger input is declared by its shape, and so gets random values.
+LARGEST_VARIABLE = 100
+MOST_ENTRIES = 10_000
+LONGEST_NAME = 40
+
+_KEYWORDS = ("output", "inf", "nan", "none", "true", "false", "ellipsis", "np", "numpy", "def")
+_CALLS = ("abs", "ones", "zeros", "outer", "logsumexp")
+
+
+def worksheet(derivation: Derivation) -> str:
+    _refuse_custom_ops(derivation.definitions.values())
+    names, deltas = _identifiers(derivation)
+    printer = SheetPrinter(names.__getitem__, lambda of: Piece(deltas[of]))
+    output = names[derivation.output]
+
+    lines = [f"# {new} stands for {visible(x.text)}" for x, new in names.items() if new != x.text]
+    lines += _inputs(derivation, names)
+    lines += [f"{names[x]} = {printer(formula)}" for x, formula in derivation.definitions.items()]
+    lines.append("")
+    for gradient in derivation.gradients:
+        variable = gradient.variable
+        sides = [deltas[variable]] if variable in deltas else []
+        sides.append(f"d{output}/d{names[variable]}")
+        sides.append("".join(printer.signed([printer.piece(x) for x in gradient.summands])))
+        if gradient.cancelled:
+            sides.append(printer(gradient.cancelled))
+        lines.append(" = ".join(sides))
+    return "\n".join(lines) + "\n"
+
+
+def _refuse_custom_ops(formulas: Iterable[Term]) -> None:
+    for formula in formulas:
+        for part in subterms(formula):
+            if isinstance(part.op, CustomOp):
+                raise UnsupportedError(
+                    f"{visible(part.op.name)} is a custom op, and a worksheet can call only "
+                    "built-in functions. Write it with NumPy's functions, or use .text or .latex; "
+                    "bp.gradcheck checks a custom op's rules."
+                )
+
+
+def _identifiers(derivation: Derivation) -> tuple[dict[Term, str], dict[Term, str]]:
+    """What the sheet calls each name and each δ. To a sheet, a_1 and a1 are one name."""
+    functions = {_key(name).lower() for name in (*FUNCTIONS, *ops.PRIMITIVES, *_KEYWORDS, *_CALLS)}
+    wishes = {name: _in_ascii(name.text) for name in derivation.values}
+    keys = Names()
+
+    def claim(wish: str) -> str:
+        key = _key(wish)
+        return wish if key.lower() not in functions and keys.fresh(key) == key else renamed(key)
+
+    def renamed(key: str) -> str:
+        while (new := keys.numbered(key)).lower() in functions:
+            pass
+        return new
+
+    # Labels that can stay as they are choose first. dW would be a gradient, and dx/dy a derivative.
+    wishes = {x: f"v{wish}" if _reads_as_derivative(wish) else wish for x, wish in wishes.items()}
+    chosen = {x: claim(wishes[x]) for x in sorted(wishes, key=lambda x: wishes[x] != x.text)}
+    names = {name: chosen[name] for name in wishes}
+    used = [x.variable for x in derivation.gradients if x.variable in derivation.definitions]
+    return names, {variable: claim(f"delta_{names[variable]}") for variable in used}
+
+
+def _reads_as_derivative(name: str) -> bool:
+    return name.startswith("d") and len(name) > 1
+
+
+def _key(name: str) -> str:
+    return name.replace("_", "")
+
+
+def _in_ascii(label: str) -> str:
+    letters = "".join(GREEK.get(x, x) for x in unicodedata.normalize("NFKD", label))
+    name = "_".join(re.findall("[A-Za-z0-9]+", letters))[:LONGEST_NAME].rstrip("_")
+    return name if name[:1].isalpha() else f"v{name}"
+
+
+def _inputs(derivation: Derivation, names: dict[Term, str]) -> Iterator[str]:
+    arrays = {name: np.asarray(derivation.values[name]) for name in derivation.inputs}
+    room, written = MOST_ENTRIES, set()
+    for name, array in sorted(arrays.items(), key=lambda x: (x[0].value is None, x[1].size)):
+        fits = array.size <= (min(room, LARGEST_VARIABLE) if name.value is None else room)
+        if fits or array.dtype.kind in "iu" or not array.shape:  # an index has no random stand-in
+            written.add(name)
+            room -= array.size
+
+    for name, array in arrays.items():
+        is_given = array.size and np.isfinite(array).all()
+        if name in written and (is_given or name.value is not None or not array.size):
+            yield f"{names[name]} = {array_literal(array)}"
+            if is_given and name.value is not None:
+                yield f"{names[name]}: fixed"
+        else:
+            yield f"{names[name]}: {'x'.join(map(str, array.shape)) or 'scalar'}{_domain(array)}"
+
+
+def _domain(array: Any) -> str:
+    """What random values must share with these for the model, and the claims, to make sense."""
+    if array.ndim and array.min() >= 0:
+        if np.all(array.sum(-1) == 1):
+            return " distribution"
+        if np.all(array.sum(0) == 1):
+            return " distribution columns"
+    if array.dtype == bool:
+        return " binary"
+    is_symmetric = array.ndim == 2 and np.array_equal(array, array.T)
+    if is_symmetric and np.isfinite(array).all() and np.linalg.eigvalsh(array).min() > 0:
+        return " positive-definite"
+    if array.min() > 0:
+        return " probability" if array.max() < 1 else " positive"
+    return ""
