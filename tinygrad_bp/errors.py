@@ -24,6 +24,12 @@ class TraceError(Error, TypeError):
 class AnomalyError(Error, FloatingPointError):
     """A NaN or an infinity, found by `detect_anomaly` or in training."""
 
+    step = 0  # in a loop over batches, the number of steps before the one that failed
+
 
 class StateError(Error, ValueError):
     """Saved values that are damaged, or do not fit the model or optimizer they are loaded into."""
+
+
+class RankError(Error, RuntimeError):
+    """Training ended because another MPI process failed."""

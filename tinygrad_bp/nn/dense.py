@@ -1,4 +1,4 @@
-"""Fully connected layers."""
+"""Fully connected layers, and the lookup table that is one applied to one-hot rows."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -8,9 +8,10 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.functions import sigmoid
-from tinygrad_bp.graph import Tensor
+from tinygrad_bp.graph import Tensor, operand
 from tinygrad_bp.nn.init import random_weights, require_sizes
 from tinygrad_bp.nn.module import Module
+from tinygrad_bp.ops.requirements import require
 
 Activation = Callable[[Any], Any]
 
@@ -71,3 +72,23 @@ class MLP(Module):
                 x.label = f"a{number}"
             z.label = f"z{number}"
         return x
+
+
+class Embedding(Module):
+    """A table with one trainable row for each whole number below `num_embeddings`."""
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, *, dtype: Any = np.float64, seed: Any = None
+    ) -> None:
+        require_sizes(num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        rows = np.random.default_rng(seed).standard_normal((num_embeddings, embedding_dim))
+        self.weight = Tensor(rows, dtype=dtype)
+
+    def forward(self, indices: Any) -> Any:
+        indices, count = operand(indices), len(self.weight)
+        require(
+            ops.logical_and(indices >= 0, indices < count),
+            IndexError,
+            f"an index is out of range: this Embedding has rows 0 to {count - 1}",
+        )
+        return self.weight[indices]

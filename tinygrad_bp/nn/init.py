@@ -18,7 +18,7 @@ def uniform(shape: tuple[int, ...], bound: float, dtype: Any, seed: Any) -> Tens
     return Tensor(np.random.default_rng(seed).uniform(-bound, bound, shape), dtype=dtype)
 
 
-def require_sizes(**sizes: Any) -> None:
+def require_sizes(least: int = 1, **sizes: Any) -> None:
     for name, size in sizes.items():
-        if not isinstance(size, Integral) or size < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {size!r}")
+        if not isinstance(size, Integral) or size < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {size!r}")

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from tinygrad_bp.graph import Variable, mark_group
-from tinygrad_bp.nn.state import copy_state, load_state
+from tinygrad_bp.nn.state import State, copy_state, load_state
 
 
 class Module:
@@ -28,7 +28,7 @@ class Module:
 
     def named_variables(self) -> list[tuple[str, Any]]:
         """Parameters and buffers in order of assignment, under names like `layers.0.bias`."""
-        return [(name, x) for name, x in _members(self) if isinstance(x, Variable) and _is_leaf(x)]
+        return named_leaves(self)
 
     def named_parameters(self) -> list[tuple[str, Any]]:
         return [(name, x) for name, x in self.named_variables() if x.requires_grad]
@@ -40,13 +40,13 @@ class Module:
         """This module and all inside it."""
         return [x for _, x in _members(self) if isinstance(x, Module)]
 
-    def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
+    def state_dict(self) -> State:
         """Copies of the parameters and buffers, by name."""
-        return copy_state(dict(self.named_variables()))
+        return copy_state(self.named_variables())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take over the values of a `state_dict()`. If any does not fit, nothing changes."""
-        load_state(dict(self.named_variables()), state, type(self).__name__)
+        load_state(self.named_variables(), state, type(self).__name__)
 
     def train(self, mode: bool = True) -> Self:
         """Switch layers such as `Dropout` and `BatchNorm` to their behaviour in training."""
@@ -66,12 +66,12 @@ class Module:
         return f"<{type(self).__name__} with {count:,} trainable numbers>"
 
 
-def _is_leaf(x: Variable) -> bool:
-    """False for a result that `forward` kept in an attribute."""
-    return x.node.op is None
+def named_leaves(root: Any) -> list[tuple[str, Any]]:
+    """The variables in a module or container, without results that `forward` kept there."""
+    return [(name, x) for name, x in _members(root) if isinstance(x, Variable) and not x.node.op]
 
 
-def _members(root: Module) -> Iterator[tuple[str, Any]]:
+def _members(root: Any) -> Iterator[tuple[str, Any]]:
     """Each variable, module and container that `root` holds, once, with its dotted path."""
     seen = set()
     stack: list[tuple[str, Any]] = [("", root)]
@@ -96,4 +96,4 @@ def _children(member: Any) -> Any:
         return member.items()
     if isinstance(member, np.ndarray):
         return enumerate(member.flat) if member.dtype == object else ()
-    return () if isinstance(member, Variable) else enumerate(member)
+    return enumerate(member) if isinstance(member, list | tuple) else ()

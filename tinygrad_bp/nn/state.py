@@ -1,6 +1,6 @@
 """Named variables to plain arrays and back, for modules, optimizers and checkpoints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,24 @@ import numpy as np
 from tinygrad_bp.errors import StateError
 from tinygrad_bp.graph import Variable, operand, replace_value, value_of
 
+Named = Sequence[tuple[str, Any]]
+State = dict[str, np.ndarray[Any, Any]]
 
-def copy_state(variables: Mapping[str, Any]) -> dict[str, np.ndarray[Any, Any]]:
-    return {name: np.array(value_of(x), order="C") for name, x in variables.items()}
+
+def copy_state(named: Named) -> State:
+    return {name: np.array(value_of(x), order="C") for name, x in _by_name(named).items()}
 
 
-def load_state(variables: Mapping[str, Any], state: Mapping[str, Any], owner: str) -> None:
+def load_state(named: Named, state: Mapping[str, Any], owner: str) -> None:
     """Give each variable the value of its name, in its own dtype. All change, or none."""
+    values = fitting_values(named, state, owner)
+    for name, x in named:
+        replace_value(x, values[name])
+
+
+def fitting_values(named: Named, state: Mapping[str, Any], owner: str) -> State:
+    """Copies of the values in `state`, if it has one of the right shape for each name."""
+    variables = _by_name(named)
     problems = []
     if missing := [name for name in variables if name not in state]:
         problems.append(f"it lacks {_some(missing)}")
@@ -25,15 +36,22 @@ def load_state(variables: Mapping[str, Any], state: Mapping[str, Any], owner: st
         if name in state:
             value = operand(state[name])
             values[name] = np.array(value_of(value) if isinstance(value, Variable) else value)
-            if values[name].shape != x.shape:
-                problems.append(f"its {name} has shape {values[name].shape} and not {x.shape}")
+            if values[name].shape != np.shape(x):
+                problems.append(f"its {name} has shape {values[name].shape} and not {np.shape(x)}")
     if problems:
         raise StateError(
             f"this state does not fit the {owner}: {_some(problems, '; ')}. Nothing was loaded; "
             f"build the {owner} as it was built when the state was saved."
         )
-    for name, x in variables.items():
-        replace_value(x, values[name])
+    return values
+
+
+def _by_name(named: Named) -> dict[str, Any]:
+    variables = dict(named)
+    for name, x in named:
+        if variables[name] is not x:
+            raise StateError(f"two variables have the name {name}; rename a key that leads to one")
+    return variables
 
 
 def _some(items: list[str], separator: str = ", ") -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_bp.errors import GraphError
 from tinygrad_bp.graph import Tensor, Value, Variable, gradient_of, replace_value, value_of
-from tinygrad_bp.nn.state import copy_state, load_state
+from tinygrad_bp.nn.state import State, copy_state, fitting_values
 
 
 class Optimizer:
@@ -17,6 +17,8 @@ class Optimizer:
     Whatever changes from step to step lives in constant `Tensor`s and `Value`s, never in Python
     numbers, so one rule serves eager and compiled steps.
     """
+
+    settings: tuple[str, ...] = ()  # the numeric attributes that a checkpoint restores
 
     def __init__(self, params: Iterable[Any], lr: float) -> None:
         self.params = parameter_list(params)
@@ -74,11 +76,24 @@ class Optimizer:
             own += [(f"{number}.{name}", x) for name, x in state.items()]
         return own
 
-    def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
-        return copy_state(dict(self.named_variables()))
+    def state_dict(self) -> State:
+        """Copies of the rate, the settings and the state, with parameters named by their place."""
+        settings = {name: np.array(getattr(self, name)) for name in self.settings}
+        return copy_state(self.named_variables()) | settings
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        load_state(dict(self.named_variables()), state, type(self).__name__)
+        """Take over a `state_dict()`. If any value does not fit, nothing changes."""
+        variables = self.named_variables()
+        settings = [(name, getattr(self, name)) for name in self.settings]
+        values = fitting_values(variables + settings, state, type(self).__name__)
+        for name, x in variables:
+            replace_value(x, values[name])
+        for name in self.settings:
+            setattr(
+                self,
+                name,
+                tuple(values[name].tolist()) if values[name].ndim else values[name].item(),
+            )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {len(self.params)} parameters, lr={self._lr.value:g}>"

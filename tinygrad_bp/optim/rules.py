@@ -11,6 +11,8 @@ from tinygrad_bp.optim.optimizer import Optimizer, in_range
 class SGD(Optimizer):
     """Gradient descent: p ← p − lr · g. With momentum, g is first added to a decaying velocity."""
 
+    settings = ("momentum", "weight_decay", "nesterov")
+
     def __init__(
         self,
         params: Iterable[Any],
@@ -47,6 +49,8 @@ class SGD(Optimizer):
 
 class Adam(Optimizer):
     """Steps along the running mean of the gradient, divided by its running root mean square."""
+
+    settings = ("betas", "eps", "weight_decay")
 
     def __init__(
         self,

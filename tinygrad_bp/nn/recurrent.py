@@ -1,0 +1,119 @@
+"""Recurrent layers, with PyTorch's equations and order of gates."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.functions import sigmoid, tanh
+from tinygrad_bp.graph import operand, stack
+from tinygrad_bp.nn.dense import Linear
+from tinygrad_bp.nn.init import require_sizes, uniform
+from tinygrad_bp.nn.module import Module
+
+
+class _Recurrent(Module):
+    """Layer k has two `Linear`s, `from_input[k]` and `from_hidden[k]`, each for all gates."""
+
+    gates: int
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        *,
+        dtype: Any = np.float64,
+        seed: Any = None,
+    ) -> None:
+        require_sizes(input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
+        self.input_size, self.hidden_size, self.batch_first = input_size, hidden_size, batch_first
+        rng = np.random.default_rng(seed)
+
+        def linear(n_in: int) -> Linear:
+            layer = Linear(n_in, self.gates * hidden_size, bias=bias, dtype=dtype)
+            # Smaller than a dense layer's weights, as these are applied again at every step.
+            layer.weight = uniform(layer.weight.shape, hidden_size**-0.5, dtype, rng)
+            return layer
+
+        self.from_input = [linear(hidden_size if k else input_size) for k in range(num_layers)]
+        self.from_hidden = [linear(hidden_size) for _ in range(num_layers)]
+
+    def _cell(self, from_input: Any, from_hidden: Any, state: list[Any]) -> list[Any]:
+        """The state after one step, with the hidden vector first."""
+        raise NotImplementedError
+
+    def _split(self, x: Any) -> list[Any]:
+        n = self.hidden_size
+        return [ops.index(x, key=(..., slice(k * n, (k + 1) * n))) for k in range(self.gates)]
+
+    def _run(self, x: Any, initial: list[Any]) -> tuple[Any, list[Any]]:
+        x = operand(x)
+        time = int(self.batch_first and x.ndim == 3)
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time]:
+            order = "batch, time" if self.batch_first else "time, batch"
+            raise ShapeError(
+                f"this {type(self).__name__} needs an input of shape ({order}, {self.input_size}) "
+                f"or (time, {self.input_size}) with at least one step, and got {x.shape}"
+            )
+        batch = x.shape[:time] + x.shape[time + 1 : -1]
+        initial = [self._initial(part, batch) for part in initial]
+        finals = []
+        for k, from_hidden in enumerate(self.from_hidden):
+            inputs = self.from_input[k](x)  # for all steps in one product
+            state, outputs = [part[k] for part in initial], []
+            for step in range(x.shape[time]):
+                now = ops.index(inputs, key=(slice(None),) * time + (step,))
+                state = self._cell(now, from_hidden(state[0]), state)
+                outputs.append(state[0])
+            x = stack(outputs, time)
+            finals.append(state)
+        return x, [stack(parts) for parts in zip(*finals, strict=True)]
+
+    def _initial(self, given: Any, batch: tuple[int, ...]) -> Any:
+        shape = (len(self.from_hidden), *batch, self.hidden_size)
+        if given is None:
+            return np.zeros(shape, self.from_hidden[0].weight.dtype)
+        given = operand(given)
+        if given.shape != shape:
+            raise ShapeError(
+                f"the initial state needs shape {shape}, with the layers first; got {given.shape}"
+            )
+        return given
+
+
+class GRU(_Recurrent):
+    """Gated recurrent units. `outputs, h = gru(x)` for x of shape (time, batch, input_size)."""
+
+    gates = 3
+
+    def forward(self, x: Any, hx: Any = None) -> tuple[Any, Any]:
+        outputs, (hidden,) = self._run(x, [hx])
+        return outputs, hidden
+
+    def _cell(self, from_input: Any, from_hidden: Any, state: list[Any]) -> list[Any]:
+        (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = map(
+            self._split, (from_input, from_hidden)
+        )
+        new = tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
+        return [new + sigmoid(x_keep + h_keep) * (state[0] - new)]
+
+
+class LSTM(_Recurrent):
+    """Long short-term memory. `outputs, (h, c) = lstm(x)`, with shapes as for `GRU`."""
+
+    gates = 4
+
+    def forward(self, x: Any, hx: Any = None) -> tuple[Any, tuple[Any, Any]]:
+        if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
+            raise TypeError("an LSTM's initial state is a pair: lstm(x, (h, c))")
+        outputs, (hidden, cell) = self._run(x, list(hx or (None, None)))
+        return outputs, (hidden, cell)
+
+    def _cell(self, from_input: Any, from_hidden: Any, state: list[Any]) -> list[Any]:
+        write, keep, new, read = self._split(from_input + from_hidden)
+        cell = sigmoid(keep) * state[1] + sigmoid(write) * tanh(new)
+        return [sigmoid(read) * tanh(cell), cell]

@@ -1,0 +1,67 @@
+"""`Sequential`, and the layers without parameters that go between others."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from tinygrad_bp import functions
+from tinygrad_bp.graph import operand
+from tinygrad_bp.nn.module import Module
+
+
+class Sequential(Module):
+    """Applies its layers in turn. A layer is a module or a plain function such as `bp.relu`."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for layer in layers:
+            if isinstance(layer, type) or not callable(layer):
+                raise TypeError(
+                    "Sequential takes modules and functions as separate arguments, as in "
+                    f"Sequential(nn.Linear(2, 3), nn.ReLU()) or Sequential(*layers); got {layer!r}"
+                )
+        self.layers = list(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, place: int | slice) -> Any:
+        return Sequential(*self.layers[place]) if isinstance(place, slice) else self.layers[place]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+
+class Flatten(Module):
+    """Joins the axes from `start_dim` on into one."""
+
+    def __init__(self, start_dim: int = 1) -> None:
+        self.start_dim = start_dim
+
+    def forward(self, x: Any) -> Any:
+        x = operand(x)
+        start = normalize_axis_index(self.start_dim, x.ndim, "start_dim")
+        return x.reshape(*x.shape[:start], math.prod(x.shape[start:]))
+
+
+class ReLU(Module):
+    forward = staticmethod(functions.relu)
+
+
+class Sigmoid(Module):
+    forward = staticmethod(functions.sigmoid)
+
+
+class Tanh(Module):
+    forward = staticmethod(functions.tanh)
+
+
+class GELU(Module):
+    def forward(self, x: Any) -> Any:
+        return functions.gelu(x)

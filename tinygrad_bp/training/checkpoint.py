@@ -1,0 +1,169 @@
+"""Saving and loading, as safetensors files.
+
+The model's arrays keep their `state_dict` names, and the optimizer's start with "optimizer/". The
+metadata holds the format's version, a checksum, and what the optimizer was built on.
+"""
+
+import json
+import os
+import shutil
+import uuid
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.errors import StateError
+from tinygrad_bp.nn.module import named_leaves
+from tinygrad_bp.nn.state import Named, State, copy_state, fitting_values, load_state
+from tinygrad_bp.optim import Optimizer
+
+FORMAT, VERSION = "tinygrad_bp", 1
+OPTIMIZER = "optimizer/"
+OUTSIDE = f"{OPTIMIZER}parameter."  # a parameter that the optimizer trains and the model lacks
+
+FilePath = str | os.PathLike[str]
+
+
+def save(path: FilePath, model: Any, optimizer: Optimizer | None = None) -> None:
+    """Write a module, or a list or dict of parameters, and all that resuming its training needs.
+
+    The file at `path` is replaced in one step: it is always the old checkpoint or the new one.
+    """
+    from safetensors.numpy import save as serialise
+
+    named = _named(path, model, optimizer)
+    arrays = copy_state(named)
+    metadata = {"format": FORMAT, "format_version": str(VERSION)}
+    if optimizer is not None:
+        arrays |= {OPTIMIZER + name: array for name, array in optimizer.state_dict().items()}
+        metadata["optimizer"] = type(optimizer).__name__
+        metadata["optimizer_parameters"] = _trained_names(named, optimizer)
+    metadata["checksum"] = _checksum(arrays, metadata)
+    _replace_file(Path(path), serialise(arrays, metadata))
+
+
+def load(path: FilePath, model: Any, optimizer: Optimizer | None = None) -> None:
+    """Give `model`, and `optimizer` if passed, their saved values. On an error, nothing changes."""
+    named = _named(path, model, optimizer)
+    try:
+        arrays, metadata = _read(Path(path))
+        own = {
+            name: array
+            for name, array in arrays.items()
+            if not name.startswith(OPTIMIZER) or (optimizer and name.startswith(OUTSIDE))
+        }
+        if optimizer is not None:
+            _require_same_kind(metadata, optimizer)
+        _require_same_dtypes(named, fitting_values(named, own, "model"))
+        if optimizer is not None:
+            if metadata["optimizer_parameters"] != _trained_names(named, optimizer):
+                raise StateError(
+                    "the optimizer was built on other parameters than the saved one, or in another "
+                    f"order. Build it on this model's {metadata['optimizer_parameters']:.200}."
+                )
+            optimizer.load_state_dict(
+                {name.removeprefix(OPTIMIZER): arrays[name] for name in arrays if name not in own}
+            )
+        load_state(named, own, "model")
+    except StateError as error:
+        raise StateError(f"cannot load {os.fspath(path)}: {error}") from None
+
+
+def _named(path: Any, model: Any, optimizer: Optimizer | None) -> Named:
+    named = named_leaves(model)
+    if not named or not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            "the arguments are (path, model, optimizer=None), where the model is an nn.Module, "
+            "a list or a dict that holds at least one Tensor or Value"
+        )
+    # A module may override `parameters()` to list some that it keeps in other kinds of object.
+    listed = model.parameters() if hasattr(model, "parameters") else []
+    for prefix, others in (
+        ("parameter.", listed),
+        (OUTSIDE, optimizer.params if optimizer else []),
+    ):
+        known = {x for _, x in named}
+        named += [(f"{prefix}{number}", x) for number, x in enumerate(others) if x not in known]
+    return named
+
+
+def _trained_names(named: Named, optimizer: Optimizer) -> str:
+    names = {x: name for name, x in named}
+    return json.dumps([names[x] for x in optimizer.params])
+
+
+def _require_same_kind(metadata: dict[str, str], optimizer: Optimizer) -> None:
+    saved, given = metadata.get("optimizer"), type(optimizer).__name__
+    if saved != given:
+        raise StateError(
+            f"it holds {f'the state of {saved}' if saved else 'no optimizer'}, and the optimizer "
+            f"is {given}. Leave the optimizer out to load only the model."
+        )
+
+
+def _require_same_dtypes(named: Named, values: State) -> None:
+    for name, x in named:
+        if values[name].dtype != x.dtype:
+            raise StateError(
+                f"its {name} has dtype {values[name].dtype} and the model's has {x.dtype}. Load it "
+                "into a model of that dtype; other.load_state_dict(model.state_dict()) converts."
+            )
+
+
+def _read(path: Path) -> tuple[State, dict[str, str]]:
+    from safetensors import SafetensorError, safe_open
+
+    path.open("rb").close()  # for Python's own errors about a missing or unreadable file
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            _require_known_format(metadata)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, TypeError) as error:
+        raise StateError(
+            f"it is damaged, cut short or not a safetensors file ({error}). Use another copy."
+        ) from None
+    if metadata.pop("checksum", None) != _checksum(arrays, metadata):
+        raise StateError("it is damaged: its contents do not match its checksum. Use another copy.")
+    return arrays, metadata
+
+
+def _require_known_format(metadata: dict[str, str]) -> None:
+    if metadata.get("format") != FORMAT:
+        raise StateError(
+            "bp.save did not write it. For arrays from elsewhere, use "
+            "model.load_state_dict(safetensors.numpy.load_file(path))."
+        )
+    if metadata.get("format_version") != str(VERSION):
+        raise StateError(
+            f"it has format version {metadata.get('format_version')!r}, and this release reads "
+            f"version {VERSION}. Upgrade tinygrad_bp."
+        )
+
+
+def _checksum(arrays: State, metadata: dict[str, str]) -> str:
+    layout = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+    checksum = zlib.crc32(json.dumps([layout, metadata], sort_keys=True).encode())
+    for name in sorted(arrays):
+        little_endian = np.ascontiguousarray(arrays[name], arrays[name].dtype.newbyteorder("<"))
+        checksum = zlib.crc32(little_endian.ravel().data, checksum)
+    return f"crc32:{checksum:08x}"
+
+
+def _replace_file(path: Path, contents: bytes) -> None:
+    target = path.resolve()  # a link keeps pointing at the checkpoint
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, partial)
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)

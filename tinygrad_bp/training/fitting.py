@@ -1,0 +1,121 @@
+"""`fit`: the loop over epochs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tinygrad_bp.errors import AnomalyError
+from tinygrad_bp.graph import current_mode
+from tinygrad_bp.nn.init import require_sizes
+from tinygrad_bp.training.data import examples
+from tinygrad_bp.training.eager import Snapshot
+from tinygrad_bp.training.history import History
+from tinygrad_bp.training.order import Order
+from tinygrad_bp.training.parallel import Rank
+from tinygrad_bp.training.progress import Progress
+from tinygrad_bp.training.steps import Steps
+from tinygrad_bp.training.trainer import Trainer
+
+Callback = Callable[[int, History], Any]
+
+
+def fit(
+    model: Any,
+    cost: Callable[[Any, Any], Any],
+    x: Any,
+    y: Any,
+    optimizer: Any,
+    *,
+    epochs: int,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    seed: Any = None,
+    progress: bool | None = None,
+    validation: tuple[Any, Any] | None = None,
+    callback: Callback | None = None,
+    max_grad_norm: float | None = None,
+    compiled: bool = True,
+    comm: Any = None,
+) -> History:
+    """Minimise `cost(model(x_batch), y_batch)`, with the batch loop in compiled code.
+
+    `x` and `y` have one example in each row. `batch_size=None` is the full batch, and a short
+    last batch is used. `progress=None` shows a bar on a terminal or in a notebook.
+
+    After each epoch, the cost on `validation=(x, y)` is recorded and `callback(epoch, history)`
+    runs, with epochs counted from 1. It may change `optimizer.lr`, and stops training by
+    returning True. With an mpi4py communicator as `comm`, each rank passes its own shard.
+    """
+    trainer = Trainer() if comm is None else Rank(comm)
+    try:
+        require_sizes(least=0, epochs=epochs)
+        require_sizes(batch_size=1 if batch_size is None else batch_size)
+        steps = Steps(model, cost, optimizer, max_grad_norm)
+        data = examples(x, y, steps.dtype())
+        held_out = None
+        if validation is not None:
+            if not isinstance(validation, tuple | list) or len(validation) != 2:
+                raise TypeError("validation is a pair: validation=(x_held_out, y_held_out)")
+            held_out = examples(*validation, steps.dtype(), role="validation ")
+        plan = {
+            "epochs": epochs,
+            "batch_size": batch_size,
+            "validation": held_out is not None,
+            "compiled": compiled and not current_mode().watching,  # anomalies need the eager ops
+        }
+        trainer.prepare(steps, data, held_out, plan)
+        count = len(data[0])
+        order = Order(count, shuffle and (batch_size or count) < count, seed, trainer.rank)
+        with (
+            steps.switched(training=True),
+            Progress(epochs, False if trainer.rank else progress) as bar,
+        ):
+            history = _run(trainer, order, epochs, held_out is not None, callback, bar)
+    except BaseException as error:
+        trainer.finish(error)
+        raise
+    trainer.finish(None)
+    return history
+
+
+def _run(
+    trainer: Trainer,
+    order: Order,
+    epochs: int,
+    validating: bool,
+    callback: Callback | None,
+    bar: Progress,
+) -> History:
+    history = History()
+    counter = trainer.steps.optimizer.epochs_done
+    untouched: Snapshot | None = Snapshot(trainer.steps.variables())
+    stop = False
+    while (done := len(history.loss)) < epochs and not stop:
+        count = 1 if validating or callback else min(trainer.epochs_per_call(), epochs - done)
+        try:
+            rows = order.rows(int(counter.data), count)
+            losses = trainer.train(rows, lambda part: bar.show(history, part))
+            if validating:
+                history.validation_loss.append(trainer.validate())
+        except AnomalyError as error:
+            raise _diverged(error, done, trainer) from None
+        except Exception:
+            # The first epoch meets every example, so a bad one is refused with no weight changed.
+            if untouched is not None:
+                untouched.restore()
+            raise
+        untouched = None
+        history.loss += losses
+        counter.data += count
+        stop = trainer.after_callback(bool(callback(done + 1, history)) if callback else None)
+        bar.show(history)
+    return history
+
+
+def _diverged(error: AnomalyError, epochs_done: int, trainer: Trainer) -> AnomalyError:
+    epochs, step = divmod(error.step, trainer.steps_per_epoch)
+    return AnomalyError(
+        f"training stopped in epoch {epochs_done + epochs + 1}, at batch {step + 1}: {error}. The "
+        "model keeps the finite parameters of an earlier step. Lower the learning rate (now "
+        f"{trainer.steps.optimizer.lr:g}), scale the inputs or pass max_grad_norm; under "
+        "bp.detect_anomaly(), fit names the op."
+    )

@@ -1,0 +1,155 @@
+"""Data-parallel training over an mpi4py communicator.
+
+Each step joins one batch from every rank, and one `Allreduce` sums their gradients. The buffer's
+last entry counts failures. A rank that fails enters the next `Allreduce` with that entry set, and
+every other collective call comes straight after an `Allreduce`, so no rank is ever left waiting.
+"""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.errors import RankError, TraceError
+from tinygrad_bp.graph import gradient_of, replace_value, value_of
+from tinygrad_bp.nn import Dropout
+from tinygrad_bp.training.data import Array
+from tinygrad_bp.training.eager import whole_step
+from tinygrad_bp.training.steps import Steps
+from tinygrad_bp.training.trainer import Data, Report, Trainer, require_examples
+
+LOSS, FAILURES = -2, -1  # places in the buffer
+DRAWS_PER_RANK = 2**40  # the distance between the ranks' places in a dropout's stream
+
+
+class Rank(Trainer):
+    def __init__(self, comm: Any) -> None:
+        super().__init__()
+        self._comm, self.rank = comm, comm.Get_rank()
+        self._buffer: Array = np.zeros(1)
+        self._ended = False
+
+    def prepare(
+        self, steps: Steps, data: Data, held_out: Data | None, plan: dict[str, Any]
+    ) -> None:
+        self.steps, self._data, self._plan = steps, data, plan
+        self._variables = steps.variables()
+        layout = [(x.shape, x.dtype.name) for x in self._variables]
+        setup = {**plan, "model and optimizer": layout, "compiled": None}
+        held_out_count = len(held_out[0]) if held_out else 0
+        setups, counts, held_out_counts = zip(
+            *self._gather((setup, len(data[0]), held_out_count)), strict=True
+        )
+        for name in setup:
+            if any(other[name] != setup[name] for other in setups):
+                raise ValueError(f"every rank must call fit with the same {name}")
+        require_examples(sum(counts), sum(held_out_counts) if held_out else None)
+        self._counts, self._held_out_counts = np.array(counts), held_out_counts
+        self._batch_size = plan["batch_size"] or max(counts)
+        self.steps_per_epoch = -(-max(counts) // self._batch_size)
+
+        # Each parameter's gradient, then the number of ranks that have one for it.
+        edges = list(accumulate((x.size + 1 for x in steps.optimizer.params), initial=0))
+        self._buffer = np.zeros(edges[-1] + 2, steps.dtype())
+        self._places = [self._buffer[start:end] for start, end in pairwise(edges)]
+        self._differentiate = self._compiled(steps.differentiate)
+        self._update = self._compiled(steps.update)
+        self._prepare_validation(held_out)
+        self._follow_rank_zero(self._variables)
+
+    def epochs_per_call(self) -> int:
+        return 1
+
+    def train(self, rows: Array, report: Report) -> list[float]:
+        for module in self.steps.modules():
+            if isinstance(module, Dropout):
+                module.skip(self.rank * DRAWS_PER_RANK)
+        size, total = self._batch_size, 0.0
+        for number in range(self.steps_per_epoch):
+            own = rows[0, number * size : (number + 1) * size]
+            joined = int(np.clip(self._counts - number * size, 0, size).sum())
+            total += joined * whole_step(self._step, (own, joined), self._variables, number)
+            report((number + 1) / self.steps_per_epoch)
+        modules = self.steps.modules()
+        held = modules[0].named_variables() if modules else []
+        self._follow_rank_zero([x for _, x in held if not x.requires_grad])
+        return [total / int(self._counts.sum())]
+
+    def validate(self) -> float:
+        own = super().validate() if self._held_out_counts[self.rank] else 0.0
+        return float(np.average(self._gather(own), weights=self._held_out_counts))
+
+    def after_callback(self, stop: bool | None) -> bool:
+        wishes = self._gather(stop)
+        if any(wish is not None for wish in wishes):  # a callback may have changed anything
+            self._follow_rank_zero(self._variables)
+        return any(wishes)
+
+    def finish(self, error: BaseException | None) -> None:
+        if not self._ended:
+            self._buffer.fill(0)
+            self._sum(error)
+
+    def _step(self, rows: Array, joined: int) -> float:
+        """One step on the joined batch, of which this rank holds `rows`, or perhaps none."""
+        parameters = list(zip(self.steps.optimizer.params, self._places, strict=True))
+        self._buffer.fill(0)
+        if share := len(rows) / joined:
+            loss = self._differentiate(*[array[rows] for array in self._data])
+            self._buffer[LOSS] = share * loss.item()
+            for parameter, place in parameters:
+                if (gradient := gradient_of(parameter)) is not None:
+                    np.multiply(np.ravel(gradient), share, out=place[:-1])
+                    place[-1] = 1
+        self._sum()
+        for parameter, place in parameters:
+            parameter.grad = place[:-1].reshape(parameter.shape) if place[-1] else None
+        self._update()
+        return float(self._buffer[LOSS])
+
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if not self._plan["compiled"]:
+            return function
+        from tinygrad_bp.compiler import jit
+
+        current = jit(function)
+
+        def call(*args: Any) -> Any:
+            nonlocal current
+            try:
+                return current(*args)
+            except TraceError as error:
+                self._untraceable(error)
+                current = function
+            return function(*args)
+
+        return call
+
+    def _sum(self, own_error: BaseException | None = None) -> None:
+        from mpi4py import MPI
+
+        self._buffer[FAILURES] = own_error is not None
+        self._comm.Allreduce(MPI.IN_PLACE, self._buffer)
+        if self._buffer[FAILURES]:
+            self._ended = True
+            causes = self._comm.allgather(own_error and f"{type(own_error).__name__}: {own_error}")
+            if own_error is None:
+                rank = next(rank for rank, cause in enumerate(causes) if cause)
+                raise RankError(f"rank {rank} failed, so all ranks stop. {causes[rank]}")
+
+    def _check_in(self) -> None:
+        self._buffer.fill(0)
+        self._sum()
+
+    def _gather(self, own: Any) -> list[Any]:
+        self._check_in()
+        return self._comm.allgather(own)
+
+    def _follow_rank_zero(self, variables: list[Any]) -> None:
+        values = None if self.rank else [value_of(x) for x in variables]
+        self._check_in()
+        values = self._comm.bcast(values)
+        if self.rank:
+            for x, value in zip(variables, values, strict=True):
+                replace_value(x, value)

@@ -1,0 +1,76 @@
+"""Passes over a data set, cut into calls that are short enough for Ctrl-C and a progress bar."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.errors import AnomalyError, TraceError
+from tinygrad_bp.training.data import Array
+from tinygrad_bp.training.eager import EagerLoop, Step
+
+SECONDS_PER_CALL = 0.05
+MAX_ROWS_PER_CALL = 2**18  # keeps the row numbers and losses of many short epochs in the cache
+
+
+class Passes:
+    """Runs `step` on each batch of `arrays`, natively where it can be traced."""
+
+    def __init__(
+        self,
+        step: Step,
+        arrays: tuple[Array, Array],
+        batch_size: int,
+        variables: Sequence[Any],
+        compiled: bool,
+        untraceable: Callable[[TraceError], None],
+    ) -> None:
+        self._arrays, self._untraceable = arrays, untraceable
+        self._count = len(arrays[0])
+        self._batch_size = min(batch_size, self._count)
+        starts = np.arange(0, self._count, self._batch_size)
+        self._shares = np.diff(starts, append=self._count) / self._count
+        self.steps = len(starts)
+        self._steps_per_call = 1
+        self._loop: Any = EagerLoop(step, variables)
+        self._eager = self._loop
+        if compiled:
+            from tinygrad_bp import compiler
+
+            self._loop = compiler.BatchLoop(step) if hasattr(compiler, "BatchLoop") else self._loop
+
+    @property
+    def epochs_per_call(self) -> int:
+        return max(min(self._steps_per_call // self.steps, MAX_ROWS_PER_CALL // self._count), 1)
+
+    def run(self, rows: Array, report: Callable[[float], None]) -> list[float]:
+        """The mean loss of each epoch in `rows`. `report` hears how far into a long epoch it is."""
+        if len(rows) > 1 or self._steps_per_call >= self.steps:
+            losses = self._call(rows, 0)
+        else:
+            losses, done = np.empty((1, self.steps)), 0
+            while done < self.steps:
+                end = done + self._steps_per_call
+                part = rows[:, done * self._batch_size : end * self._batch_size]
+                losses[:, done:end] = self._call(part, done)
+                done = min(end, self.steps)
+                report(done / self.steps)
+        return (losses * self._shares).sum(axis=1).tolist()
+
+    def _call(self, rows: Array, steps_before: int) -> Array:
+        started = perf_counter()
+        try:
+            losses = self._loop.run(self._arrays, rows, self._batch_size)
+        except AnomalyError as error:
+            error.step += steps_before
+            raise
+        except TraceError as error:
+            if self._loop is self._eager:
+                raise
+            self._untraceable(error)
+            self._loop = self._eager
+            return self._call(rows, steps_before)
+        seconds = max(perf_counter() - started, 1e-6)
+        self._steps_per_call = max(int(losses.size * SECONDS_PER_CALL / seconds), 1)
+        return losses

@@ -1,0 +1,51 @@
+"""A progress bar on one line. A carriage return is all that terminals and notebooks share."""
+
+import shutil
+import sys
+from time import perf_counter
+from typing import Self
+
+from tinygrad_bp.training.history import History
+
+BAR_WIDTH = 20
+
+
+class Progress:
+    def __init__(self, epochs: int, wanted: bool | None) -> None:
+        in_notebook = "ipykernel" in sys.modules
+        self._stream = sys.stdout if in_notebook else sys.stderr
+        self._live = in_notebook or (self._stream is not None and self._stream.isatty())
+        self._shown = self._live if wanted is None else wanted
+        self._epochs = epochs
+        self._started = self._drawn = perf_counter()
+        self._latest: tuple[History, float] | None = None
+        self._width = 0
+
+    def show(self, history: History, part_of_epoch: float = 0) -> None:
+        if self._shown:
+            self._latest = history, part_of_epoch
+            # A log file gets whole lines, and far fewer.
+            if perf_counter() - self._drawn > (0.1 if self._live else 10):
+                self._draw(final=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._draw(final=True)
+
+    def _draw(self, final: bool) -> None:
+        if self._latest is None:
+            return
+        history, part_of_epoch = self._latest
+        self._drawn = perf_counter()
+        share = (len(history.loss) + part_of_epoch) / self._epochs
+        seconds = self._drawn - self._started
+        timing = f"{seconds:.1f} s" if final else f"{seconds * (1 - share) / share:.0f} s left"
+        bar = ("#" * int(share * BAR_WIDTH)).ljust(BAR_WIDTH, ".")
+        line = f"epoch {len(history.loss):,}/{self._epochs:,} [{bar}] {history.latest()} ({timing})"
+        if self._live:  # a line that wraps could not be overwritten
+            line = line.ljust(self._width)[: shutil.get_terminal_size((100, 1)).columns - 1]
+            self._width = len(line)
+        start, end = "\r" if self._live else "", "" if self._live and not final else "\n"
+        print(start + line, end=end, file=self._stream, flush=True)
