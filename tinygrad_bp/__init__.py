@@ -35,6 +35,13 @@ __version__ = "0.1.0"
 # Loaded on first use, so that importing the package costs little more than importing NumPy.
 _LAZY: dict[str, str] = {
     "jit": "compiler",
+    "compare": "check.compare",
+    "check": "check.function",
+    "gradcheck": "check.gradcheck",
+    "Claim": "check.report",
+    "Report": "check.report",
+    "draw": "draw",
+    "Drawing": "draw",
     "explain": "formulas",
     "Explanation": "formulas",
     "fit": "training",
@@ -44,7 +51,12 @@ _LAZY: dict[str, str] = {
 }
 
 if TYPE_CHECKING:
+    from tinygrad_bp.check.compare import compare
+    from tinygrad_bp.check.function import check
+    from tinygrad_bp.check.gradcheck import gradcheck
+    from tinygrad_bp.check.report import Claim, Report
     from tinygrad_bp.compiler import jit
+    from tinygrad_bp.draw import Drawing, draw
     from tinygrad_bp.formulas import Explanation, explain
     from tinygrad_bp.training import History, fit, load, save
 

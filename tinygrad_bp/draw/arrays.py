@@ -1,0 +1,77 @@
+"""An array inside a box: its numbers if they are few, and otherwise a heat map."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.draw import style
+from tinygrad_bp.draw.markup import cell, patch, table, text
+
+MOST_NUMBERS, LONGEST_SIDE = 9, 4
+MAP_ROWS, MAP_COLUMNS = 6, 12
+MAP_WIDTH, MAP_HEIGHT = 84, 30  # points, at most
+
+
+def as_matrix(x: Any) -> np.ndarray[Any, Any]:
+    x = np.asarray(x, float)
+    return x.reshape(-1, x.shape[-1]) if x.ndim > 1 and x.size else x.reshape(1, -1)
+
+
+def is_tiny(x: Any) -> bool:
+    return 0 < np.size(x) <= MOST_NUMBERS and np.ndim(x) <= 2 and max(np.shape(x)) <= LONGEST_SIDE
+
+
+def numbers(x: Any, is_gradient: bool) -> str:
+    matrix = as_matrix(x)
+    digits = 3 if matrix.shape[1] == 1 else 2
+
+    def entry(number: float) -> str:
+        fill = _colour(number, style.size_of(matrix), 0.45) if is_gradient else None
+        return cell(text(style.number(number, digits), style.SMALL), align="right", bgcolor=fill)
+
+    return table(["".join(map(entry, row)) for row in matrix], cellpadding=2)
+
+
+def heat_map(x: Any, is_gradient: bool) -> str:
+    """Gradients are coloured by sign, and values grey from smallest to largest."""
+    matrix = _pooled(as_matrix(x))
+    if not matrix.size:
+        return text("empty", style.SMALL, style.SOFT_INK)
+    finite = matrix[np.isfinite(matrix)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+
+    def colour(number: float) -> str:
+        if is_gradient or not np.isfinite(number):
+            return _colour(number, max(-low, high), 1)
+        share = (number / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else 0.3
+        return style.tint("#39424e", 0.1 + 0.8 * share)
+
+    rows, columns = matrix.shape
+    width, height = min(14, MAP_WIDTH // columns), min(10, MAP_HEIGHT // rows)
+    cells = ["".join(patch(colour(number), width, height) for number in row) for row in matrix]
+    fixed = {"width": width * columns + 2, "height": height * rows + 2, "fixedsize": "true"}
+    return table(cells, border=1, cellborder=0, color=style.RULE, **fixed)
+
+
+def _colour(number: float, largest: float, strongest: float) -> str:
+    if not np.isfinite(number):
+        return style.tint(style.ALARM, strongest)
+    share = (abs(number) / largest) ** 0.6 if number else 0
+    return style.tint(style.POSITIVE if number > 0 else style.NEGATIVE, strongest * share)
+
+
+def _pooled(matrix: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Each block by its entry of largest magnitude, so that no spike and no NaN is averaged away."""
+    for most in (MAP_ROWS, MAP_COLUMNS):
+        if len(matrix) > most:
+            blocks = np.array_split(matrix, most)
+            matrix = np.vstack([peak(block, axis=0) for block in blocks])
+        matrix = matrix.T
+    return matrix
+
+
+def peak(x: Any, axis: int | None = None) -> Any:
+    """The entry of largest magnitude, with its sign."""
+    if axis is None:
+        return x if type(x) is float else np.ravel(x)[np.argmax(np.abs(x))] if np.size(x) else 0.0
+    return np.take_along_axis(x, np.argmax(np.abs(x), axis, keepdims=True), axis)

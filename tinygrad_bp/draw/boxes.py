@@ -1,0 +1,190 @@
+"""Which steps get a box. The others merge into the formula of the box that uses them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.draw.calls import COSTS, Closed, stem
+from tinygrad_bp.draw.steps import Step
+
+LARGEST_FORMULA = 20  # in names, numbers and ops
+MOST_TERMS = 5  # a longer sum is written with an ellipsis
+
+# Readers look for these as boxes of their own.
+_LANDMARKS = {"sigmoid", "softplus", "gelu", "softmax", "log_softmax", "logsumexp", *COSTS}
+_DATA_NAME = re.compile(r"(x|i|t|y|in|input|target|label)s?[\d_\[\],]*", re.IGNORECASE)
+
+Kind = Literal["input", "parameter", "constant", "computed"]
+
+
+@dataclass(slots=True, eq=False)
+class Box:
+    step: Step
+    index: int
+    form: int = 0  # equal for boxes whose formulas differ only in names and numbers
+    name: str = ""
+    sources: list["Use"] = field(default_factory=list)
+    uses: list["Use"] = field(default_factory=list)
+
+    @property
+    def kind(self) -> Kind:
+        step = self.step
+        if step.op is not None:
+            return "computed"
+        readers = [use.reader.op for use in self.uses[:1] if isinstance(use.reader.op, Closed)]
+        if step.gradient is None:
+            fed = any(op.is_module or op.name in COSTS for op in readers)
+            multiplied = any(use.reader.op is ops.matmul for use in self.uses[:1])
+            return "input" if step.label or fed or multiplied else "constant"
+        is_argument = any(op.is_module and step.node in op.arguments for op in readers)
+        return "input" if is_argument or _DATA_NAME.fullmatch(step.label or "") else "parameter"
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """One appearance of `source` in the formula of `target`: input `index` of step `reader`."""
+
+    source: Box
+    target: Box
+    reader: Step
+    index: int
+
+    def path(self) -> list[tuple[Step, int]]:
+        """The way down from the target's result, as (step, index of the input taken)."""
+        path = [(self.reader, self.index)]
+        while path[-1][0] is not self.target.step:
+            path.append(path[-1][0].consumer)
+        return path[::-1]
+
+    @property
+    def carries_gradient(self) -> bool:
+        return all(step.passes_gradient(index) for step, index in self.path())
+
+    def pull_back(self, g: Any) -> Any:
+        for step, index in self.path():
+            g = step.pull_back(index, g)
+        return g
+
+    def slope(self) -> Any:
+        """The local derivative, or None where it is a linear map and no plain factor."""
+        result = self.target.step
+        entrywise = all(isinstance(step.op, ops.Elementwise) for step, _ in self.path())
+        if result.shape and not (entrywise and result.shape == self.source.step.shape):
+            return None
+        return self.pull_back(np.ones_like(result.value) if result.shape else 1.0)
+
+
+def make_boxes(steps: list[Step], merge: bool) -> list[Box]:
+    """The boxes, each after its sources."""
+    if merge:
+        steps = _join_sums(steps)
+    roots = _choose_roots(steps) if merge else set(steps)
+    boxes: list[Box] = []
+    forms: dict[Any, int] = {}
+    form_of: dict[Step, int] = {}  # of merged steps only
+    for step in steps:
+        parts = tuple([form_of.get(source, -1) for source in step.inputs])
+        key = (step.op and step.op.name, getattr(step.value, "shape", ()), parts)
+        if step not in roots:
+            form_of[step] = forms.setdefault(key, len(forms))
+            continue
+        step.box = box = Box(step, len(boxes), forms.setdefault(key, len(forms)))
+        boxes.append(box)
+        for reader, index in _readings(step):
+            use = Use(reader.inputs[index].box, box, reader, index)
+            box.sources.append(use)
+            use.source.uses.append(use)
+    return boxes
+
+
+def _readings(result: Step) -> Iterator[tuple[Step, int]]:
+    """Where a formula reads other boxes, from left to right."""
+    waiting = [(result, index) for index in reversed(range(len(result.inputs)))]
+    while waiting:
+        place = waiting.pop()
+        source = place[0].inputs[place[1]]
+        if source.box is not None:
+            yield place
+        elif source.inputs:
+            source.consumer = place
+            waiting += [(source, index) for index in reversed(range(len(source.inputs)))]
+
+
+def _can_merge(step: Step, into: Step) -> bool:
+    return step.uses == 1 and not step.label and not step.kept and step.frame is into.frame
+
+
+def _join_sums(steps: list[Step]) -> list[Step]:
+    """Make each chain of additions one step, without the 0 that Python's `sum` starts from."""
+    joined: set[Step] = set()
+    for step in reversed(steps):
+        if step.op is not ops.add or step in joined:
+            continue
+        terms, waiting = [], step.inputs[::-1]
+        while waiting:
+            term = waiting.pop()
+            if term.op is ops.add and _can_merge(term, step):
+                joined.add(term)
+                waiting += term.inputs[::-1]
+            else:
+                terms.append(term)
+        starts_at_zero = len(terms) > 2 and terms[0].is_number and terms[0].value == 0
+        step.inputs = terms[starts_at_zero:]
+    return [step for step in steps if step not in joined]
+
+
+def _choose_roots(steps: list[Step]) -> set[Step]:
+    roots = {steps[-1]}
+    sizes: dict[Step, int] = {}  # of the formulas that may yet merge
+    for step in steps:
+        if step.op is None:
+            if not step.is_number:
+                roots.add(step)
+            continue
+        merged = []
+        for source in step.inputs:
+            if source in sizes:
+                long_sum = source.op is ops.add and len(source.inputs) > MOST_TERMS
+                if _can_merge(source, step) and not (long_sum and len(step.inputs) > 1):
+                    merged.append(source)
+                else:
+                    roots.add(source)
+        # Of a long sum only a few terms are written, so it is as large as its largest.
+        if len(step.inputs) > MOST_TERMS:
+            size = 3 + max((sizes[source] for source in merged), default=1)
+        else:
+            size = 1 + len(step.inputs) + sum([sizes[source] - 1 for source in merged])
+            while size > LARGEST_FORMULA and merged:
+                largest = max(merged, key=sizes.__getitem__)
+                if step.op is ops.add:  # equal terms are treated alike, so that they can fold
+                    cut = [source for source in merged if sizes[source] == sizes[largest]]
+                else:
+                    cut = [largest]
+                for source in cut:
+                    merged.remove(source)
+                    roots.add(source)
+                    size -= sizes[source] - 1
+        if _is_landmark(step):
+            roots.add(step)
+        else:
+            sizes[step] = size
+    return roots
+
+
+def _is_landmark(step: Step) -> bool:
+    op = step.op
+    if op is ops.tanh or op is ops.relu:
+        inner = step.inputs[0]
+        return bool(step.shape) or (inner.op is ops.add and len(inner.inputs) > 2)  # a neuron
+    return op.name in _LANDMARKS or (type(op) is Closed and op.is_module)
+
+
+def role(box: Box) -> Any:
+    """What tells the weights of a formula from its biases."""
+    use = box.uses[0] if box.uses else None
+    place = use and (use.reader.op.name, 0 if use.reader.op is ops.add else use.index)
+    return box.form, stem(box.step.label), place

@@ -1,0 +1,234 @@
+"""Calls of modules and composite functions: each becomes one step, or a frame around its steps."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import graph, ops
+from tinygrad_bp.draw.steps import Labels, Step, copy_graph, reachable
+from tinygrad_bp.formulas.term import post_order
+from tinygrad_bp.functions.costs import LOG_LOSS, LOG_LOSS_OF_LOGIT
+from tinygrad_bp.graph import Group, Node
+from tinygrad_bp.graph.mode import PLAIN, mode
+
+COSTS = ("squared_error", "binary_cross_entropy", "softmax_cross_entropy")
+DEEPEST = 24  # a module that keeps state seems to hold all its earlier calls
+MOST_RESULTS = 4  # of a closed call, each of which is a box
+MOST_NAMES = 30  # with more kinds of label inside them, modules stay closed
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    name: str
+    inputs: set[Node]
+    parent: "Call | None"
+    depth: int
+    results: list[Step] = field(default_factory=list)
+    is_open: bool = False
+    closed: "Call | None" = None  # the outermost closed call among this one and those around it
+
+    @property
+    def is_module(self) -> bool:
+        return self.name.lstrip("_")[:1].isupper()
+
+
+class Closed(ops.Op):
+    """A call as one op. Its rule is the backward pass over its body, whose last step is its result."""
+
+    def __init__(self, call: Call, body: list[Step], inputs: list[Step]) -> None:
+        super().__init__(call.name, NotImplemented, primitive=False)
+        self.is_module, self.body, self.inputs = call.is_module, body, inputs
+        self.arguments = call.inputs
+        self._passes: dict[bytes, dict[Step, Any]] = {}
+
+    def has_rule(self, index: int) -> bool:
+        return True
+
+    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+        found = self._passes.setdefault(np.asarray(g).tobytes(), {})
+        if not found:
+            found[self.body[-1]] = g
+            for step in filter(found.__contains__, reversed(self.body)):
+                for place, source in enumerate(step.inputs):
+                    if step.passes_gradient(place):
+                        part = step.pull_back(place, found[step])
+                        found[source] = found[source] + part if source in found else part
+        source = self.inputs[index]
+        return found.get(source, ops.zeros_like(source.value))
+
+
+def stem(label: str | None) -> str | None:
+    """What the labels of repeated things share, such as h1, h2 and h3."""
+    return label and _DIGITS.sub("#", label)
+
+
+_DIGITS = re.compile(r"\d+")
+
+
+def arrange_calls(steps: list[Step], expand: bool | Collection[str]) -> list[Step]:
+    """Close or open each call. Afterwards a step's `frame` is the innermost open call around it."""
+    if expand:
+        steps = _open_composites(steps, expand)
+    calls = _find_calls(steps)
+    if not calls:
+        return steps
+    _choose_open(calls, steps, expand)
+    for call in calls:
+        call.closed = (call.parent and call.parent.closed) or (None if call.is_open else call)
+    closings = [
+        (result, _close(result, call))
+        for call in calls
+        if call.closed is call
+        for result in call.results
+    ]
+    for result, op in closings:
+        result.op, result.inputs, result.params, result.values = op, op.inputs, {}, ()
+    for step in steps:
+        if step.frame is not None and step.frame.closed is not None:
+            step.frame = step.frame.closed.parent
+    return reachable(steps)
+
+
+def _is_asked(name: str, expand: bool | Collection[str]) -> bool:
+    return expand if isinstance(expand, bool) else name in expand
+
+
+def _find_calls(steps: list[Step]) -> list[Call]:
+    """All calls, outer ones first. A step lies in the innermost call that holds all its uses."""
+    if not any(step.group for step in steps):
+        return []
+    calls: dict[int, Call] = {}
+    placed: set[Step] = set()
+    for step in reversed(steps):
+        call, group = step.frame, step.group
+        while group is not None:
+            key = id(group.inputs or group)  # the results of one call share their tuple of inputs
+            if key not in calls:
+                parent = call if call and call.depth < DEEPEST else None
+                depth = parent.depth + 1 if parent else 1
+                calls[key] = Call(group.name, set(group.inputs), parent, depth)
+            call, group = calls[key], group.inner
+            call.results.append(step)
+        step.frame = call
+        for source in step.inputs:
+            around = call
+            while around is not None and source.node in around.inputs:
+                around = around.parent
+            source.frame = _common(source.frame, around) if source in placed else around
+            placed.add(source)
+    return list(calls.values())
+
+
+def _common(a: Call | None, b: Call | None) -> Call | None:
+    while a is not b and a is not None and b is not None:
+        a, b = (a.parent, b) if a.depth >= b.depth else (a, b.parent)
+    return a if a is b else None
+
+
+def _choose_open(calls: list[Call], steps: list[Step], expand: bool | Collection[str]) -> None:
+    """A call is open if that was asked for, or if closing it would hide what has a name."""
+
+    def open_up(call: Call | None) -> None:
+        while call is not None and not call.is_open:
+            call.is_open, call = True, call.parent
+
+    for call in calls:
+        if _is_asked(call.name, expand) or len(call.results) > MOST_RESULTS:
+            open_up(call)
+
+    inner = [step for step in steps if step.op and step.frame and (step.label or step.kept)]
+    few = len({stem(step.label) for step in inner}) <= MOST_NAMES
+    for step in inner:
+        if step.kept or few:
+            call = step.frame
+            while call and not call.is_open and step in call.results:
+                call = call.parent
+            open_up(call)
+
+    # A model that only strings other modules together would be the whole picture.
+    modules: dict[Call | None, list[Call]] = {}
+    for call in calls:
+        if call.is_module:
+            modules.setdefault(call.parent, []).append(call)
+    level = modules.get(None, [])
+    while len(level) == 1 and _spans_several(level[0], modules):
+        open_up(level[0])
+        level = modules[level[0]]
+
+
+def _spans_several(model: Call, modules: dict[Call | None, list[Call]]) -> bool:
+    while len(parts := modules.get(model, [])) == 1:
+        model = parts[0]
+    return len(parts) > 1
+
+
+def _close(result: Step, call: Call) -> Closed:
+    def is_inside(step: Step) -> bool:
+        inside = step.frame is not None and step.frame.closed is call
+        return inside and step.op is not None and step not in call.results
+
+    body = post_order(result, lambda step: filter(is_inside, step.inputs))
+    outside = dict.fromkeys(x for step in body for x in step.inputs if not is_inside(x))
+    arguments = [x for x in outside if x.node in call.inputs and not x.is_number]
+    arrays = [x for x in outside if x.node is None and x.shape and not x.label]
+    if call.is_module:  # a plain array in it is its own affair, unless it is the only input
+        arrays = [] if arguments else arrays[:1]
+    else:
+        arrays = [x for x in arrays if x.value.dtype.kind == "f"]
+    others = [x for x in outside if x.op or x.label or x.gradient is not None]
+    shown = list(dict.fromkeys([*arguments, *arrays, *others]))
+    if not call.is_module and call.name not in COSTS:
+        shown = list(filter(set(shown).__contains__, outside))  # in the order of the formula
+    return Closed(call, [*body[:-1], replace(result)], shown)
+
+
+def _open_composites(steps: list[Step], expand: bool | Collection[str]) -> list[Step]:
+    opened, waiting = [], steps[::-1]
+    while waiting:
+        step = waiting.pop()
+        wanted = isinstance(step.op, ops.Composite) and _is_asked(step.op.name, expand)
+        if wanted and (body := _body(step)):
+            waiting += body[::-1]
+        else:
+            opened.append(step)
+    return reachable(opened)
+
+
+@np.errstate(all="ignore")
+def _body(step: Step) -> list[Step]:
+    """The steps of an elementwise composite's body. The last is `step`, changed in place."""
+    op: Any = LOG_LOSS if step.op is LOG_LOSS_OF_LOGIT else step.op
+    stand_ins = [_stand_in(source) for source in step.inputs]
+    with mode(**PLAIN._asdict()):
+        result = op.body(*stand_ins)
+    if not isinstance(result, ops.Operand) or result.node.op is None:
+        return []
+    actual = {x.node: s for x, s in zip(stand_ins, step.inputs, strict=True) if hasattr(x, "node")}
+    *body, last = copy_graph(result.node, Labels(), step.gradient)
+    for inner in (*body, last):
+        inner.inputs = [actual.get(source.node, source) for source in inner.inputs]
+    step.op, step.inputs, step.values, step.params = last.op, last.inputs, last.values, last.params
+    inputs = tuple(source.node for source in actual.values() if source.node is not None)
+    step.group = _innermost(step.group, Group(op.name, inputs, None))
+    return [*(inner for inner in body if inner.node not in actual), step]
+
+
+def _stand_in(source: Step) -> Any:
+    if source.is_number or np.asarray(source.value).dtype.kind != "f":
+        return source.value
+    leaf = graph.Tensor(source.value) if source.shape else graph.Value(source.value)
+    leaf.requires_grad = source.gradient is not None
+    return leaf
+
+
+def _innermost(group: Group | None, new: Group) -> Group:
+    chain = []
+    while group is not None:
+        chain.append(group)
+        group = group.inner
+    for outer in reversed(chain):
+        new = outer._replace(inner=new)
+    return new

@@ -1,0 +1,187 @@
+"""What a picture shows, before any of it has a place or a colour."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tinygrad_bp import ops
+from tinygrad_bp.check.report import Report
+from tinygrad_bp.check.wording import listed
+from tinygrad_bp.draw import marks
+from tinygrad_bp.draw.boxes import MOST_TERMS, Box, make_boxes
+from tinygrad_bp.draw.calls import COSTS, Closed, arrange_calls
+from tinygrad_bp.draw.folding import Folding, Stack, fold, unfolded
+from tinygrad_bp.draw.marks import Mark
+from tinygrad_bp.draw.steps import Step
+from tinygrad_bp.draw.style import counted, shape_text
+from tinygrad_bp.errors import GraphError
+from tinygrad_bp.formulas.naming import Names
+from tinygrad_bp.formulas.term import post_order
+
+MOST_BOXES = 300  # with expand=True; the time of Graphviz's layout grows steeply past it
+MOST_PINNED = 4  # of each kind of marked box; further marks go on the stacks
+
+
+@dataclass
+class Diagram:
+    boxes: list[Box]
+    folding: Folding
+    marks: dict[Step, list[Mark]]
+    report: Report | None
+    start: Box | None  # of the highlighted paths
+    on_paths: set[Box]
+    node_count: int
+
+    @property
+    def output(self) -> Box:
+        return self.boxes[-1]
+
+    def marks_on(self, boxes: list[Box]) -> list[Mark]:
+        found = (mark for box in boxes for mark in self.marks.get(box.step, ()))
+        return list(dict.fromkeys(found))[:3] if self.marks else []
+
+    def output_notes(self) -> list[str]:
+        name, result = self.output.name, self.output.step
+        if result.gradient is None:
+            return [f"{name} has no gradients: it was computed under no_grad or from constants."]
+        if result.shape and result.value.size != 1:
+            shape = shape_text(result.shape)
+            return [f"{name} has shape {shape}, so the gradients are those of its sum."]
+        return []
+
+    def folding_notes(self) -> list[str]:
+        notes = []
+        stacks = [stack for stack in self.folding.stacks if len(stack.boxes) > 1]
+        if rest := [stack for stack in stacks if stack.is_rest]:
+            notes.append(
+                f"Folded: the {len(rest[0].boxes):,} boxes farthest from the output repeat no "
+                "pattern and are drawn as one. Draw an earlier node to see them."
+            )
+        elif stacks:
+            repeated = [stack for stack in stacks if stack.boxes[0].sources]
+            parts = [f"{title(stack)} ({len(stack.boxes):,})" for stack in repeated or stacks]
+            what = f"repeated {self.folding.noun}" if repeated else "parameters"
+            first = " A stack shows the formulas of its first member." * bool(repeated)
+            notes.append(
+                f"Folded {self.node_count:,} nodes by stacking {what}: {listed(parts)}.{first}"
+            )
+        shown = [stack.boxes[0] for stack in self.folding.stacks if not stack.is_rest]
+        longest = max(map(_longest_sum, shown))
+        if longest > MOST_TERMS:
+            notes.append(f"Folded: “…” shortens a sum of {counted(longest, 'term')}.")
+        return notes
+
+
+def _longest_sum(box: Box) -> int:
+    inside = post_order(box.step, lambda step: [x for x in step.inputs if x.op and not x.box])
+    return max((len(step.inputs) for step in inside if step.op is ops.add), default=0)
+
+
+def title(stack: Stack) -> str:
+    names = [box.name for box in stack.boxes]
+    if stack.is_rest:
+        return "the rest"
+    return ", ".join(names) if len(names) <= 2 else f"{names[0]} … {names[-1]}"
+
+
+def make_diagram(
+    steps: list[Step], wrt: Any, expand: bool | Collection[str], report: Report | None
+) -> Diagram:
+    node_count = sum(step.node is not None for step in steps)
+    claims = marks.claims_by_step(report, steps)
+    start = None if wrt is None else _find(wrt, steps)
+    for step in filter(None, [start, *claims]):
+        step.kept = True
+    if expand is True:
+        _require_room(len(steps))
+    steps = arrange_calls(steps, expand)
+    if expand is True:
+        _require_room(len(steps))
+    boxes = make_boxes(steps, merge=expand is not True)
+
+    alarms = marks.alarms(boxes)
+    marked = {step: marks.verdict_marks(found) for step, found in claims.items()}
+    causes = [step for step, found in marked.items() if found[0].is_cause]
+    pinned = [start, *islice(alarms, MOST_PINNED), *causes[:MOST_PINNED]]
+    for step, mark in alarms.items():
+        marked.setdefault(step, []).insert(0, mark)
+
+    folding = unfolded(boxes) if expand is True else fold(boxes, {s.box for s in pinned if s})
+    _name(folding)
+    first = start.box if start else None
+    return Diagram(boxes, folding, marked, report, first, _on_paths(first, boxes), node_count)
+
+
+def _require_room(count: int) -> None:
+    if count > MOST_BOXES:
+        raise GraphError(
+            f"expand=True would draw {count:,} boxes or more, and the limit is {MOST_BOXES}. "
+            'Leave it out to get a folded picture, open only some calls, as in expand="Linear", '
+            "or draw one example or an earlier node."
+        )
+
+
+def _find(wrt: Any, steps: list[Step]) -> Step:
+    if isinstance(wrt, str):
+        found = [step for step in steps if step.label == wrt]
+        if not found:
+            labels = list(dict.fromkeys(step.label for step in steps if step.label))
+            known = f"the labels are {listed(labels, 12)}" if labels else "pass labels=locals()"
+            raise GraphError(f"no node behind the output is labelled {wrt!r}; {known}")
+        if len(found) > 1:
+            raise GraphError(
+                f"{len(found)} nodes are labelled {wrt!r}; pass the node itself as wrt"
+            )
+    else:
+        node = getattr(wrt, "node", wrt)
+        found = [step for step in steps if step.node is node]
+        if not found:
+            raise GraphError(f"the output was not computed from {node.label or 'wrt'}")
+    if found[0].gradient is None:
+        raise GraphError(
+            f"no gradient reaches {found[0].label or 'wrt'}: it is a constant, or the graph is cut "
+            "between it and the output"
+        )
+    return found[0]
+
+
+def _on_paths(start: Box | None, boxes: list[Box]) -> set[Box]:
+    if start is None:
+        return set()
+    reached = {start}
+    for box in boxes[start.index :]:
+        if any(use.source in reached and use.carries_gradient for use in box.sources):
+            reached.add(box)
+    return reached
+
+
+def _name(folding: Folding) -> None:
+    """Distinct names. The boxes of a stack get consecutive ones."""
+    labels = Counter(box.step.label for stack in folding.stacks for box in stack.boxes)
+    names = Names(filter(None, labels))
+    for stack in folding.stacks:
+        for box in stack.boxes:
+            if label := box.step.label:
+                box.name = label if labels[label] == 1 else names.numbered(f"{label}#")
+            elif not box.uses:
+                box.name = names.fresh("out")
+            elif not box.step.is_number:
+                letter = _letter(box)
+                alone = letter in "xy" and len(stack.boxes) == 1
+                box.name = names.fresh(letter) if alone else names.numbered(letter)
+
+
+def _letter(box: Box) -> str:
+    if box.step.op is not None:
+        return "v"
+    kind, reader = box.kind, box.uses[0].reader.op
+    if kind != "parameter":
+        return "c" if kind == "constant" else "y" if reader.name in COSTS else "x"
+    if type(reader) is Closed and len(reader.body) < 100:
+        first = next(step for step in reader.body if box.step in step.inputs)
+        if first.op is ops.add:
+            return "b"
+        return "W" if len(box.step.shape) > 1 else "p"
+    return "p"

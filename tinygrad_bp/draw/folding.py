@@ -1,0 +1,195 @@
+"""Large graphs: boxes that repeat are drawn as one stack.
+
+Each way to fold gives every box a key, in one pass, and boxes with equal keys are stacked. The
+ways are tried from the one that keeps most detail to the one that keeps least.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from tinygrad_bp.draw.boxes import Box, Use, role
+from tinygrad_bp.draw.calls import Closed, stem
+
+
+class Size(NamedTuple):
+    stacks: int
+    links: int
+    depth: float
+
+    def fits(self, limit: "Size") -> bool:
+        return all(have <= most for have, most in zip(self, limit, strict=True))
+
+
+SLIDE = Size(stacks=40, links=64, depth=12)  # a larger picture is folded if it repeats itself
+PAGE = Size(stacks=100, links=200, depth=100)  # a larger one is cut short if it does not
+MOST_SHARED = 24  # leaves that keep their own box while their users fold
+MOST_PARAMETERS = 3  # of one module, in boxes of their own
+
+
+@dataclass(eq=False)
+class Stack:
+    """What is drawn as one box."""
+
+    boxes: list[Box] = field(default_factory=list)
+    index: int = 0
+    is_rest: bool = False  # it stands for all that was left out
+
+
+@dataclass
+class Folding:
+    stacks: list[Stack]
+    stack_of: list[Stack]  # by the index of a box
+    noun: str = "copies"
+
+    def links(self) -> dict[tuple[Stack, Stack], list[Use]]:
+        links: dict[tuple[Stack, Stack], list[Use]] = {}
+        stack_of = self.stack_of
+        for target in self.stacks:
+            for box in target.boxes:
+                for use in box.sources:
+                    links.setdefault((stack_of[use.source.index], target), []).append(use)
+        return {pair: uses for pair, uses in links.items() if not all(x.is_rest for x in pair)}
+
+    def size(self) -> Size:
+        links = self.links()
+        depths = [1] * len(self.stacks)
+        for source, target in links:
+            if source.index < target.index:
+                depths[target.index] = max(depths[target.index], depths[source.index] + 1)
+        return Size(len(self.stacks), len(links), max(depths))
+
+
+Keys = list[Hashable]
+
+
+def unfolded(boxes: list[Box]) -> Folding:
+    return _stacked(boxes, list(range(len(boxes))), set(), 2, "copies")
+
+
+def fold(boxes: list[Box], pinned: set[Box]) -> Folding:
+    """The most detailed picture that fits a slide, or else a page. `pinned` boxes stay single."""
+    best, best_size = None, None
+    for keys, least, noun in _ways(boxes):
+        if len(set(found := keys())) > PAGE.stacks:
+            continue
+        folding = _stacked(boxes, found, pinned, least, noun)
+        size = folding.size()
+        # A fold that saves little is not worth the detail that it hides.
+        if size.fits(PAGE) and (best_size is None or _saves_much(size, best_size)):
+            best, best_size = folding, size
+            if size.fits(SLIDE):
+                break
+    return best or _cut_short(boxes, pinned)
+
+
+def _saves_much(new: Size, old: Size) -> bool:
+    return new.stacks + new.links <= 0.7 * (old.stacks + old.links)
+
+
+def _ways(boxes: list[Box]) -> Iterator[tuple[Callable[[], Keys], int, str]]:
+    if len(boxes) <= 20 * PAGE.stacks:
+        yield partial(_by_module, boxes), MOST_PARAMETERS + 1, "parameters"
+    labelled: Keys = [(box.form, stem(box.step.label)) for box in boxes]
+    shared = _shared_leaves(boxes)
+    distinct = [box.index if box in shared else key for box, key in zip(boxes, labelled)]  # noqa: B905
+    if shared:
+        yield partial(_side_by_side, boxes, distinct, shared), 2, "copies"
+    if len(boxes) <= 20 * PAGE.stacks:
+        yield (
+            partial(_with_leaves, boxes, list(range(len(boxes))), set(), private=True),
+            2,
+            "copies",
+        )
+    yield partial(_side_by_side, boxes, labelled, set()), 2, "copies"
+    for context in (2, 1, 0):
+        yield partial(_one_after_another, boxes, distinct, shared, context), 3, "steps"
+    yield partial(_one_after_another, boxes, [box.form for box in boxes], set(), 0), 3, "steps"
+
+
+def _shared_leaves(boxes: list[Box]) -> set[Box]:
+    """The weights that every example or time step uses, if they are few."""
+    counts = {box: len(box.uses) for box in boxes if len(box.uses) > 2 and not box.sources}
+    most = max(counts.values(), default=0)
+    shared = {box for box, count in counts.items() if 2 * count > most}
+    return shared if len(shared) <= MOST_SHARED else set()
+
+
+def _module_of(box: Box) -> Box | None:
+    """The closed module that a box is a parameter of."""
+    if box.sources or not box.uses or type(op := box.uses[0].reader.op) is not Closed:
+        return None
+    return box.uses[0].target if op.is_module and box.kind == "parameter" else None
+
+
+def _by_module(boxes: list[Box]) -> Keys:
+    return [(owner,) if (owner := _module_of(box)) else box.index for box in boxes]
+
+
+def _side_by_side(boxes: list[Box], start: Keys, shared: set[Box]) -> Keys:
+    """The same computation on other numbers: the examples of a batch, the neurons of a layer."""
+    known: dict[Hashable, int] = {}
+    keys: Keys = []
+    for box, key in zip(boxes, start, strict=True):
+        sources = tuple([keys[use.source.index] for use in box.sources])
+        keys.append(known.setdefault((key, sources), len(known)))
+    return _with_leaves(boxes, keys, shared)
+
+
+def _one_after_another(boxes: list[Box], start: Keys, shared: set[Box], context: int) -> Keys:
+    """The same step at any depth. `context` 1 sets the first step apart, and 2 also the last."""
+    known: dict[Hashable, int] = {}
+    keys: Keys = []
+    for box, key in zip(boxes, start, strict=True):
+        sources = [use.source for use in box.sources]
+        before = tuple([start[x.index] for x in sources if context or x in shared])
+        after = context == 2 and frozenset([start[use.target.index] for use in box.uses])
+        keys.append(known.setdefault((key, before, after), len(known)))
+    return _with_leaves(boxes, keys, shared)
+
+
+def _with_leaves(boxes: list[Box], keys: Keys, shared: set[Box], private: bool = False) -> Keys:
+    """Leaves go together if they play the same part for boxes that do."""
+    owned = Counter(map(_module_of, boxes))
+    for box in boxes:
+        if box.sources or not box.uses:
+            continue
+        user = keys[box.uses[0].target.index]
+        if (module := _module_of(box)) and owned[module] > MOST_PARAMETERS:
+            keys[box.index] = (user,)
+        elif box in shared or (private and len(box.uses) > 1):
+            keys[box.index] = box
+        else:
+            keys[box.index] = (user, role(box))
+    return keys
+
+
+def _stacked(boxes: list[Box], keys: Keys, pinned: set[Box], least: int, noun: str) -> Folding:
+    counts = Counter(keys)
+    stacks: dict[Hashable, Stack] = {}
+    stack_of = []
+    for box, key in zip(boxes, keys, strict=True):
+        if counts[key] < least or box in pinned or box is boxes[-1]:
+            key = (box, "alone")
+        if key not in stacks:
+            stacks[key] = Stack(index=len(stacks), is_rest=key is None)
+        stacks[key].boxes.append(box)
+        stack_of.append(stacks[key])
+    return Folding(list(stacks.values()), stack_of, noun)
+
+
+def _cut_short(boxes: list[Box], pinned: set[Box]) -> Folding:
+    """Where nothing repeats: the boxes nearest to the output, and one stack for the rest."""
+    near, queue = set(), [boxes[-1]]
+    links = 0
+    for box in queue:
+        if len(near) >= SLIDE.stacks // 2 or links > SLIDE.links:
+            break
+        if box not in near:
+            near.add(box)
+            queue += [use.source for use in box.sources]
+            links += min(len(box.sources), 8)
+    keys: Keys = [box.index if box in near else None for box in boxes]
+    return _stacked(boxes, keys, pinned, 1, "boxes")

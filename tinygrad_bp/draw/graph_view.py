@@ -1,0 +1,192 @@
+"""The graph view, as DOT: a card for each box, and the local derivative on each edge."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import graphviz
+import numpy as np
+
+from tinygrad_bp.draw import arrays, cards, legend, paths, style, wording
+from tinygrad_bp.draw.boxes import Use
+from tinygrad_bp.draw.calls import Call, Closed
+from tinygrad_bp.draw.diagram import Diagram, title
+from tinygrad_bp.draw.folding import Stack
+from tinygrad_bp.draw.markup import cell, clipped, table, text, wrapped
+from tinygrad_bp.draw.page import Stop, Tour, Wire
+from tinygrad_bp.draw.render import new_graph
+from tinygrad_bp.draw.style import SMALL, Scale
+
+MOST_PARALLEL = 3  # uses of one box by another that get an edge each
+MOST_MEASURED = 300  # uses behind one edge, or steps of a call, that are worked out for a number
+DEEPEST_ROW = 10  # a deeper graph runs down the page
+SLOPE_WIDTH = 22  # letters
+
+
+@dataclass
+class Edge:
+    source: Stack
+    target: Stack
+    uses: list[Use]  # those that carry a gradient
+    formula: str = ""
+    numbers: str = ""
+    flow: Any = None  # the gradient that travels back along it
+
+
+def _edges(diagram: Diagram) -> list[Edge]:
+    edges = []
+    for (source, target), uses in diagram.folding.links().items():
+        apart = len(source.boxes) == len(target.boxes) == 1 and len(uses) <= MOST_PARALLEL
+        for bundle in [[use] for use in uses] if apart else [uses]:
+            if len(bundle) <= MOST_MEASURED:
+                bundle = [use for use in bundle if use.carries_gradient]
+            elif not bundle[0].carries_gradient:
+                bundle = []
+            edges.append(edge := Edge(source, target, bundle))
+            if bundle:
+                _describe(edge)
+    return edges
+
+
+def _describe(edge: Edge) -> None:
+    uses = edge.uses
+    calls = [step.op for step, _ in uses[0].path() if type(step.op) is Closed]
+    measured = len(uses) * max([len(call.body) // 8 for call in calls] + [1]) <= MOST_MEASURED
+    if measured:
+        flows = [use.pull_back(use.target.step.gradient) for use in uses]
+    else:
+        flows = [use.source.step.gradient for use in uses]
+    edge.flow = flows[0] if len(flows) == 1 else np.array([arrays.peak(flow) for flow in flows])
+    if edge.source.is_rest or edge.target.is_rest:
+        return
+    if len({use.source.form for use in uses}) > 1 and not uses[0].source.sources:
+        return  # a module's parameters, each with a rule of its own
+    edge.formula = wording.local_derivative(uses[0])
+    if measured and all((slopes := [use.slope() for use in uses])[i] is not None for i in (0, -1)):
+        edge.numbers = style.span(cards.gathered([x for x in slopes if x is not None]))
+
+
+class GraphView:
+    def __init__(self, diagram: Diagram) -> None:
+        self.diagram = diagram
+        self.stacks = diagram.folding.stacks
+        self.edges = _edges(diagram)
+        self.scale = Scale(edge.flow for edge in self.edges)
+
+    def dot(self) -> graphviz.Digraph:
+        deep = self.diagram.folding.size().depth > DEEPEST_ROW
+        dot = new_graph(
+            rankdir="TB" if deep else "LR",
+            nodesep="0.25" if deep else "0.16",
+            ranksep="0.25" if deep else "0.3",
+            nslimit="8",  # bounds the time of the layout
+            newrank="true",
+        )
+        self._add_cards(dot)
+        for number, edge in enumerate(self.edges):
+            self._add_edge(dot, f"e{number}", edge)
+        dot.attr(label=legend.footer(self.diagram, self.diagram.folding_notes(), self._legend()))
+        return dot
+
+    def _is_lit(self, stack: Stack) -> bool | None:
+        on_paths = self.diagram.on_paths
+        return not on_paths.isdisjoint(stack.boxes) if on_paths else None
+
+    def _add_cards(self, dot: graphviz.Digraph) -> None:
+        frames: dict[Call | None, graphviz.Digraph] = {None: dot}
+        for stack in self.stacks:
+            frame = call = _frame_of(stack)
+            while call not in frames:
+                assert call is not None
+                frames[call], call = _frame(call, len(frames)), call.parent
+            key, marks = f"n{stack.index}", self.diagram.marks_on(stack.boxes)
+            card = cards.card(stack, key, self.scale, marks, self._is_lit(stack))
+            frames[frame].node(key, f"<{card}>", id=key)
+        for call in sorted(filter(None, frames), key=lambda call: -call.depth):
+            frames[call.parent].subgraph(frames[call])
+
+    def _add_edge(self, dot: graphviz.Digraph, key: str, edge: Edge) -> None:
+        on_paths = self.diagram.on_paths
+        lit = not on_paths or any(use.source in on_paths for use in edge.uses)
+        look = self.scale.line(edge.flow, lit)
+        if on_paths and lit:
+            look["penwidth"] = f"{max(float(look['penwidth']), 3):.1f}"
+        look["arrowsize"] = f"{0.75 - 0.06 * float(look['penwidth']):.2f}"
+        if label := _edge_label(edge, lit):
+            look["label"] = f"<{label}>"
+        ends = [f"n{edge.source.index}", f"n{edge.target.index}"]
+        if edge.source.index > edge.target.index:  # into the next step of a folded loop
+            ends, look["dir"] = ends[::-1], "back"
+        dot.edge(*ends, id=key, **look)
+
+    def _legend(self) -> list[list[str]]:
+        kinds = {stack.boxes[0].kind for stack in self.stacks}
+        boxes = [legend.sample(kind, **look) for kind, look in cards.LOOKS.items() if kind in kinds]
+        if self.edges:
+            words = "  on an edge: the local derivative"
+            if any(edge.target.boxes[0].step.shape for edge in self.edges if edge.formula):
+                words += ", applied to δ, the gradient at its tip"
+            boxes.append(legend.caption(words))
+        gradients = [edge.flow for edge in self.edges]
+        gradients += [stack.boxes[0].step.gradient for stack in self.stacks]
+        return [boxes, legend.gradient_key(self.diagram.output.name, self.scale, gradients)]
+
+    def tour(self) -> Tour:
+        wires = [
+            Wire(f"e{number}", f"n{edge.source.index}", f"n{edge.target.index}", _edge_text(edge))
+            for number, edge in enumerate(self.edges)
+        ]
+        return Tour(self.diagram.output.name, list(map(self._stop, self.stacks)), wires)
+
+    def _stop(self, stack: Stack) -> Stop:
+        box = stack.boxes[0]
+        step, name = box.step, box.name or style.number(box.step.value)
+        forward = [name] + ([f"= {wording.formula(box)}"] if step.op else [])
+        shape = f"shape {style.shape_text(step.shape)}, entries " if step.shape else "= "
+        forward.append(shape + style.span(step.value))
+        backward = []
+        if step.gradient is not None:
+            formula, numbers = paths.chain_rule(box, self.diagram.output)
+            backward = [wording.delta(box), f"= {formula}", numbers]
+        details = [step.op.name if step.op else box.kind]
+        if len(stack.boxes) > 1:
+            details.append(f"the first of {len(stack.boxes):,} folded boxes")
+        details += [mark.text for mark in self.diagram.marks_on(stack.boxes)]
+        names = [box.name for box in stack.boxes if box.step.label] or [title(stack)]
+        return Stop(f"n{stack.index}", title(stack), names, details, forward, backward, not step.op)
+
+
+def _frame_of(stack: Stack) -> Call | None:
+    """Data comes from outside, though only the inside of a module may have met it."""
+    box = stack.boxes[0]
+    return None if stack.is_rest or box.kind == "input" else box.step.frame
+
+
+def _frame(call: Call, number: int) -> graphviz.Digraph:
+    name = text(clipped(call.name), style.NORMAL, style.SOFT_INK, "b")
+    look = {"style": "rounded,filled", "color": style.RULE, "margin": "8"}
+    look["fillcolor"] = "#f6f8fa" if call.depth % 2 else "#fcfdfe"
+    place = {"label": f"<{name}>", "labelloc": "t", "labeljust": "l"}
+    return graphviz.Digraph(f"cluster_{number}", graph_attr=look | place)
+
+
+def _edge_label(edge: Edge, lit: bool) -> str:
+    ink, soft = (style.INK, style.SOFT_INK) if lit else ("#818b98", "#818b98")
+    lines = []
+    if edge.formula:
+        lines.append(text(wrapped(edge.formula, SLOPE_WIDTH), SMALL, ink))
+    if edge.numbers and edge.numbers != edge.formula:
+        is_slope = not edge.target.boxes[0].step.shape
+        if is_slope or edge.formula != "δ":
+            lines.append(text(f"{'=' if is_slope else 'slope'} {edge.numbers}", SMALL, soft))
+    if len(edge.uses) > 1 and lines:
+        lines.append(text(f"{len(edge.uses):,} edges", SMALL, soft, "i"))
+    return table([cell(table(map(cell, lines)))], cellpadding=2) if lines else ""
+
+
+def _edge_text(edge: Edge) -> list[str]:
+    route = f"{title(edge.source)} → {title(edge.target)}"
+    if not edge.formula:
+        return [route]
+    formula = wording.local_derivative(edge.uses[0], longest=400)
+    lines = [route, f"local derivative: {formula}", edge.numbers and f"slope: {edge.numbers}"]
+    return [*filter(None, lines), f"gradient sent back: {style.span(edge.flow)}"]
