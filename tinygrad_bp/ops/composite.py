@@ -41,7 +41,7 @@ class Composite(Elementwise):
         return self._trace()
 
     def has_rule(self, index: int) -> bool:
-        return self._derivatives[index] is not None
+        return index < len(self.variables) and self._derivatives[index] is not None
 
     @cached_property
     def _on_arrays(self) -> Rule:
