@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 RELATIVE = 1e-9
+RELATIVE_SINGLE = 3e-5  # where any part was computed in float32
 MARGIN = 16  # noise is measured from a few samples, and one error may be several times as large
 
 
@@ -34,3 +35,17 @@ def close(claimed: Any, true: Any, noise: Any = 0.0, relative: float = RELATIVE)
     if np.shape(claimed) != np.shape(true):
         return False
     return bool(agreement(claimed, true, noise, relative).all())
+
+
+def decimals(claimed: Any, true: Any) -> int:
+    """The decimals to which `claimed` is `true` rounded, as in a calculation on paper; else 0.
+
+    It takes three decimals and three digits, and a true value that is itself no short number.
+    """
+    for places in range(3, 13):
+        if np.all(np.round(claimed, places) == claimed):
+            is_long = np.any(np.round(true, places + 3) != np.round(true, places + 5))
+            has_digits = np.max(np.abs(claimed), initial=0) >= 10.0 ** (2 - places)
+            is_near = np.all(np.abs(claimed - true) <= 0.51 * 10.0**-places)
+            return places if is_long and has_digits and is_near else 0
+    return 0

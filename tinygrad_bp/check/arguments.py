@@ -1,0 +1,74 @@
+"""The arguments of a function under test: their leaves, by name, as float64."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp import tree
+from tinygrad_bp.check.judge import numbers
+from tinygrad_bp.graph import Tensor, Value, Variable
+
+
+class Leaf(NamedTuple):
+    name: str  # such as params['W']
+    path: tuple[Any, ...]  # the argument's position, then the keys that lead to it
+    given: Any
+
+    @property
+    def is_numeric(self) -> bool:
+        x = self.given
+        return isinstance(x, Variable | Real) or (
+            hasattr(x, "__array__") and np.asarray(x).dtype.kind in "biufc"
+        )
+
+    @property
+    def is_float(self) -> bool:
+        x = self.given
+        return isinstance(x, Variable) or (self.is_numeric and np.asarray(x).dtype.kind in "fc")
+
+    def as_float64(self) -> Any:
+        return np.array(numbers(self.given, self.name), np.float64)
+
+
+class Arguments:
+    """A *point* is a dict from some leaves' numbers to float64 arrays. The rest stay as given."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
+        given, self.structure = tree.flatten(tuple(args))
+        names = _parameter_names(function, len(args))
+        self.leaves = [
+            Leaf(names[path[0]] + "".join(f"[{key!r}]" for key in path[1:]), path, x)
+            for path, x in zip(_paths(self.structure), given, strict=True)
+        ]
+
+    def at(self, point: dict[int, Any]) -> tuple[Any, ...]:
+        leaves = [point.get(number, leaf.given) for number, leaf in enumerate(self.leaves)]
+        return tree.unflatten(self.structure, leaves)
+
+    def variables(self, point: dict[int, Any]) -> dict[int, Any]:
+        """A fresh, labelled leaf of the graph for each array."""
+        kinds = {
+            number: Tensor if x.ndim or isinstance(self.leaves[number].given, Tensor) else Value
+            for number, x in point.items()
+        }
+        return {number: kinds[number](x, self.leaves[number].name) for number, x in point.items()}
+
+
+def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # a built-in function may have no signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *[f"args[{number}]" for number in range(len(names), count)]]
+
+
+def _paths(structure: tree.Structure) -> list[tuple[Any, ...]]:
+    if structure is None or structure == tree.LEAF:
+        return [()] * (structure is not None)
+    _, keys, parts = structure
+    pairs = zip(keys or range(len(parts)), parts, strict=True)
+    return [(key, *path) for key, part in pairs for path in _paths(part)]

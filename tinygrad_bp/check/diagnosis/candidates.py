@@ -1,0 +1,132 @@
+"""The changes to a step that are worth trying, likeliest first, each with what it would give."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.check.diagnosis import slips
+from tinygrad_bp.check.diagnosis.names import Formula, Names, Sentence
+from tinygrad_bp.check.diagnosis.shapes import extra_sums
+from tinygrad_bp.check.diagnosis.slips import Slip
+from tinygrad_bp.check.diagnosis.step import Step
+from tinygrad_bp.check.flow import Edge
+from tinygrad_bp.graph import Node
+from tinygrad_bp.ops import shape_of
+from tinygrad_bp.ops.op import Shape
+
+MOST_NEIGHBOURS = 60  # quantities that are tried in the place of another
+MOST_OMISSIONS = 4
+
+
+class Candidate(NamedTuple):
+    value: Any
+    slips: Sequence[Slip] = ()
+    sentence: Sentence | None = None  # for a change to the step's result
+
+
+class Candidates:
+    def __init__(self, step: Step, names: Names) -> None:
+        self.step, self.names = step, names
+
+    def _of(self, *chosen: Slip) -> Candidate:
+        return Candidate(self.step.redo({slip.edge: slip.rule for slip in chosen}), chosen)
+
+    @cached_property
+    def _omissions(self) -> list[Slip]:
+        factors = [slip for edge in self.step.edges for slip in slips.omitted(edge)]
+        return [*map(slips.dropped, self.step.forks), *factors]
+
+    def omissions(self) -> Iterator[Candidate]:
+        return map(self._of, self._omissions)
+
+    def miswritten(self, shape: Shape) -> Iterator[Candidate]:
+        """One wrong rule, and then the same wrong rule in every layer."""
+        step = self.step
+        for value, text in extra_sums(step.expected, shape):
+            yield Candidate(value, sentence=(text,))
+        for node, g in step.sent.items():
+            for slip in slips.softmax_slips(node, g, step.edges):
+                yield self._of(slip)
+        alike = defaultdict(list)
+        for edge in step.edges:
+            for number, slip in enumerate((*slips.omitted(edge), *slips.miswritten(edge))):
+                alike[edge.op, edge.index, number].append(slip)
+                if slip.rule != edge.unbroadcast:
+                    yield self._of(slip)
+        for repeated in alike.values():
+            if len(repeated) > 1:
+                yield self._of(*repeated)
+
+    def misplaced(self) -> Iterator[Candidate]:
+        """A factor, a quantity or a gradient from elsewhere in the graph."""
+        step, shape = self.step, shape_of(self.step.expected)
+        for subject, value in self._factors(shape):
+            yield Candidate(step.expected * value, sentence=(slips.EXTRA_FACTOR, subject))
+        for node in self._neighbours:
+            if node is not step.node and shape_of(gradient := step.known.get(node)) == shape:
+                sentence = ("this is the gradient of {}, not of {}", node, step.node)
+                yield Candidate(step.given.get(node, gradient), sentence=sentence)
+        for edge in step.edges:
+            yield from map(self._of, slips.substituted(edge, self._neighbours))
+            if edge.consumer in step.given or edge.op is ops.matmul:
+                yield from map(self._of, self._wrong_upstream(edge))
+        for subject, value in self._factors(shape):
+            yield Candidate(step.expected / value, sentence=(slips.MISSING_FACTOR, subject))
+
+    def several_omissions(self) -> Iterator[Candidate]:
+        for count in range(2, MOST_OMISSIONS + 1):
+            for chosen in combinations(self._omissions, count):
+                if len({slip.edge for slip in chosen}) == count:
+                    yield self._of(*chosen)
+
+    def _wrong_upstream(self, edge: Edge) -> Iterator[Slip]:
+        step, shape = self.step, shape_of(edge.out)
+        for subject, value in self._factors(shape):
+            rule = partial(lambda factor, g: edge(g * factor), value)
+            yield Slip(edge, rule, (slips.EXTRA_FACTOR, subject))
+        template = "the gradient of {} stands where that of {} belongs"
+        for node in self._neighbours:
+            g = step.given.get(node, step.known.get(node))
+            if g is not None and shape_of(g) == shape and node is not edge.consumer:
+                rule = partial(lambda wrong, _: edge(wrong), g)
+                yield Slip(edge, rule, (template, node, edge.consumer))
+
+    def _factors(self, shape: Shape) -> Iterator[tuple[Formula | Node, Any]]:
+        """The slopes and quantities nearby that an array of `shape` could be multiplied by."""
+        for subject, value in self._quantities:
+            if shape_of(value) in (shape, ()) or _broadcasts(shape_of(value), shape):
+                yield subject, value
+
+    @cached_property
+    def _quantities(self) -> list[tuple[Formula | Node, Any]]:
+        edges = [edge for node in self._nearby for edge in self.step.flow.uses.get(node, ())[:20]]
+        slopes = [slips.slope(edge) for edge in filter(slips.is_activation, edges)]
+        return [
+            (x, x.value) for x in (*slopes[:MOST_NEIGHBOURS], *self._neighbours) if x is not None
+        ]
+
+    @cached_property
+    def _nearby(self) -> list[Node]:
+        flow = self.step.flow
+        here, reach = flow.place.get(self.step.node, 0), 5 * MOST_NEIGHBOURS
+        nodes = flow.order[max(here - reach, 0) : here + reach]
+        return sorted(nodes, key=lambda node: abs(flow.place[node] - here))
+
+    @cached_property
+    def _neighbours(self) -> list[Node]:
+        """The nodes that an author is likely to have a variable for, labelled ones first."""
+        nodes = {
+            x: None for node in self._nearby for x in (node, *node.inputs[:3]) if x is not None
+        }
+        ranked = sorted(nodes, key=lambda x: not (self.names.label(x) or x in self.step.given))
+        return [x for x in ranked if np.asarray(x.value).dtype.kind == "f"][:MOST_NEIGHBOURS]
+
+
+def _broadcasts(small: Shape, shape: Shape) -> bool:
+    pairs = zip(small[::-1], shape[::-1], strict=False)
+    return len(small) <= len(shape) and all(n in (1, m) for n, m in pairs)

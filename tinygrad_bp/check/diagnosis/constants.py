@@ -1,0 +1,93 @@
+"""A constant ratio between a hand gradient and the right one, in words."""
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.check.flow import Edge
+from tinygrad_bp.ops import shape_of
+
+WRONG_SIGN = "the sign is wrong"
+
+
+def ratio(claimed: Any, right: Any) -> float:
+    """The ratio at the largest entry, where rounding matters least."""
+    if np.shape(claimed) != np.shape(right) or not np.size(right):
+        return math.nan
+    largest = np.argmax(np.abs(right))
+    return float(np.divide(np.ravel(claimed)[largest], np.ravel(right)[largest]))
+
+
+class Constants:
+    """The numbers that a graph multiplies its gradients by, and the lengths of its axes."""
+
+    def __init__(self, edges: Iterable[Edge] = ()) -> None:
+        self.factors: set[float] = set()
+        self.lengths: set[int] = set()
+        self.counts: set[int] = set()  # of the terms in a sum
+        for edge in edges:
+            shape = shape_of(edge.source.value)
+            self.lengths.update(n for n in (*shape, math.prod(shape)) if n > 1)
+            if edge.op is ops.reduce_sum:
+                summed = [shape[axis] for axis in edge.consumer.params["axis"]]
+                self.counts.update(n for n in (*summed, math.prod(summed)) if n > 2)
+            if edge.op in (ops.multiply, ops.divide, ops.power):
+                other, value = edge.consumer.inputs[1 - edge.index], edge.values[1 - edge.index]
+                is_number = not shape_of(value) and (other is None or not other.flags)
+                if is_number and 0 < abs(value) < math.inf and abs(value) != 1:
+                    divides = edge.op is ops.divide and edge.index == 0
+                    self.factors.add(abs(float(value)) ** (-1 if divides else 1))
+        self._known = self._ratios()
+
+    def _ratios(self) -> dict[float, str]:
+        """The likely ratios, each with its sentence. Of equal ones, the first stays."""
+        known: dict[float, str] = {}
+
+        def add(ratio: float, sentence: str) -> None:
+            known.setdefault(float(f"{ratio:.14g}"), sentence)
+
+        factors, lengths = sorted(self.factors)[:50], sorted(self.lengths)[:50]
+        for m in sorted(self.counts)[:50]:
+            if any(_is_whole(1 / factor / m) for factor in factors):
+                add(m, f"the factor 1/m is missing, where m = {m}")
+        for factor in factors:
+            add(1 / factor, f"the factor {_text(factor)} is missing")
+        for m in lengths:
+            if m > 2:
+                add(1 / m, f"extra factor 1/m, where m = {m}")
+        for factor in factors:
+            add(factor, f"extra factor {_text(factor)}")
+            if _is_whole(count := 1 / factor) and count > 2:
+                for m in (count - 1, count + 1, *lengths):
+                    if m != count and not _is_whole(max(m / count, count / m)):
+                        add(count / m, f"1/{m:.0f} stands where 1/{count:.0f} belongs")
+        for whole in (*range(2, 11), *lengths):
+            add(whole, f"extra factor {whole}")
+            add(1 / whole, f"extra factor 1/{whole}")
+        return known
+
+    def __len__(self) -> int:
+        return 2 * len(self._known) + 1
+
+    def nearest(self, found: float, within: float = 0.01) -> tuple[float, str] | None:
+        """The likely ratio that is near `found`, with its sentence."""
+        size = min((1.0, *self._known), key=lambda known: abs(known - abs(found)))
+        if not abs(size - abs(found)) < within * size or (size == 1 and found > 0):
+            return None
+        if found > 0:
+            return size, self._known[size]
+        return -size, WRONG_SIGN if size == 1 else f"{WRONG_SIGN}, and {self._known[size]}"
+
+
+def _is_whole(x: float) -> bool:
+    return 0.5 < x < 1e12 and abs(x - round(x)) < 1e-9 * x
+
+
+def _text(x: float) -> str:
+    fraction = Fraction(x).limit_denominator(10**7)
+    is_unit = fraction.numerator == 1 and math.isclose(fraction, x, rel_tol=1e-12)
+    return str(fraction) if is_unit else f"{x:.6g}"

@@ -1,0 +1,51 @@
+"""Ways to bring a hand gradient into its node's shape, each with the mistake that it undoes."""
+
+from collections.abc import Iterator
+from itertools import combinations, islice, permutations
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.check.diagnosis.slips import axes_text
+from tinygrad_bp.ops.op import Shape
+
+MOST_WAYS = 120
+
+
+def reshapings(hand: Any, shape: Shape) -> Iterator[tuple[Any, str]]:
+    hand = np.asarray(hand)
+    wanted = _squeezed(shape)
+    if hand.ndim == len(shape) > 1:
+        for axes in islice(permutations(range(hand.ndim)), 1, MOST_WAYS):
+            if hand.transpose(axes).shape == shape:
+                yield hand.transpose(axes), "it is transposed"
+    if hand.shape == shape:
+        return
+    if hand.size == np.prod(shape):
+        yield hand.reshape(shape), f"it has shape {hand.shape} where {shape} belongs"
+    for axes in _axis_sets(hand.ndim):
+        kept = tuple(n for axis, n in enumerate(hand.shape) if axis not in axes)
+        if _squeezed(kept) == wanted and all(hand.shape[axis] > 1 for axis in axes):
+            yield hand.sum(axes).reshape(shape), f"the sum over {axes_text(axes)} is missing"
+    if hand.size < np.prod(shape):
+        try:
+            yield np.broadcast_to(hand, shape), f"it is not broadcast from {hand.shape} to {shape}"
+        except ValueError:
+            return
+
+
+def extra_sums(right: Any, shape: Shape) -> Iterator[tuple[Any, str]]:
+    """The right gradient, summed down to a hand gradient's `shape`."""
+    for axes in _axis_sets(np.ndim(right)):
+        total = np.sum(right, axes)
+        if total.size < np.size(right) and _squeezed(total.shape) == _squeezed(shape):
+            yield total.reshape(shape), f"extra sum over {axes_text(axes)}"
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+def _axis_sets(rank: int) -> Iterator[tuple[int, ...]]:
+    sets = (axes for count in range(1, rank + 1) for axes in combinations(range(rank), count))
+    return islice(sets, MOST_WAYS)

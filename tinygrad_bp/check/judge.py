@@ -1,0 +1,195 @@
+"""The verdict on each hand gradient of one graph, and the reason for it."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.check.closeness import RELATIVE, RELATIVE_SINGLE, agreement, close, decimals
+from tinygrad_bp.check.diagnosis.constants import Constants
+from tinygrad_bp.check.diagnosis.names import Names
+from tinygrad_bp.check.diagnosis.search import Standard, explanations
+from tinygrad_bp.check.diagnosis.shapes import reshapings
+from tinygrad_bp.check.diagnosis.step import Budget, Step
+from tinygrad_bp.check.flow import Flow, Gradients
+from tinygrad_bp.check.kinks import other_conventions
+from tinygrad_bp.check.report import Verdict
+from tinygrad_bp.check.rounding import measure_noise
+from tinygrad_bp.errors import UnsupportedError
+from tinygrad_bp.graph import Node, Variable, operand
+from tinygrad_bp.ops import dtype_of, shape_of
+
+MOST_SOURCES = 8  # earlier failures that one step is tried with
+WORK_PER_CLAIM, WORK_IN_ALL = 30_000, 300_000
+
+
+def numbers(x: Any, role: str) -> Any:
+    """A float, or a float array, from whatever holds the user's numbers."""
+    try:
+        x = operand(x)
+    except (UnsupportedError, ValueError) as error:
+        raise UnsupportedError(f"{role} is not a number or an array: {error}") from None
+    x = x.concrete("a gradient check") if isinstance(x, Variable) else x
+    if dtype_of(x) == np.float32:
+        return np.asarray(x)
+    return np.asarray(x, np.float64) if shape_of(x) else float(x)
+
+
+def judge(output: Node, hands: Gradients, labels: Mapping[Node, str] | None = None) -> "Judge":
+    """The verdicts, under the convention for kinks that suits the hand gradients best."""
+    best = Judge(Flow(output), hands, labels or {})
+    if best.score < 2 * len(hands):
+        others = [Judge(flow, hands, labels or {}) for flow in other_conventions(best.flow)]
+        best = max([best, *others], key=lambda candidate: candidate.score)
+    return best
+
+
+class Judge:
+    def __init__(self, flow: Flow, hands: Gradients, labels: Mapping[Node, str]) -> None:
+        self.flow, self.hands = flow, hands
+        self.names = Names(flow, hands, labels)
+        single = flow.is_single or any(dtype_of(x) == np.float32 for x in hands.values())
+        self.eps = float(np.finfo(np.float32 if single else np.float64).eps)
+        self.relative = RELATIVE_SINGLE if single else RELATIVE
+        self.budget = Budget(WORK_IN_ALL)
+        self.verdicts: dict[Node, Verdict] = {}
+        self.rounded: dict[Node, int] = {}  # the decimals of a claim that is right to no more
+        self.sources: dict[Node, list[Node]] = {}  # what an inherited claim builds on
+        self._doubts: dict[Node, list[Node]] = {}  # the failed or rounded claims before a node
+        for node in (*flow.order, *[node for node in hands if node not in flow.place]):
+            self._doubts[node] = self._doubts_before(node)
+            if node in hands:
+                self.verdicts[node] = self._verdict(node)
+
+    @property
+    def score(self) -> int:
+        return sum({"holds": 2, "inherited": 1}.get(x, 0) for x in self.verdicts.values())
+
+    def true(self, node: Node) -> Any:
+        return self.flow.true[node] if node in self.flow.true else np.zeros_like(node.value)[()]
+
+    def _doubts_before(self, node: Node) -> list[Node]:
+        consumers = [edge.consumer for edge in self.flow.uses.get(node, ())]
+        found = {x for x in consumers if x in self.rounded or self._fails(x)}
+        found.update(x for consumer in consumers for x in self._doubts[consumer])
+        return sorted(found, key=self.flow.place.__getitem__, reverse=True)[:MOST_SOURCES]
+
+    def _fails(self, node: Node) -> bool:
+        return self.verdicts.get(node, "holds") != "holds"
+
+    def _verdict(self, node: Node) -> Verdict:
+        hand, true = self.hands[node], self.true(node)
+        if close(hand, true, 0.0, self.relative):
+            return "holds"
+        if shape_of(hand) == shape_of(true):
+            if close(hand, true, self.noise(node), self.relative):
+                return "wrong" if self._is_hidden_by_noise(node) else "holds"
+            if places := decimals(hand, true):
+                self.rounded[node] = places
+                return "holds"
+        for given, expected in self._from_hand_values(node):
+            if self._follows(node, expected):
+                used = self._used(node, given)
+                if any(map(self._fails, used)):
+                    self.sources[node] = list(filter(self._fails, used))
+                    return "inherited"
+                if any(x in self.rounded for x in used):
+                    self.rounded[node] = 0
+                    return "holds"
+        return "wrong"
+
+    @cached_property
+    def _noises(self) -> list[dict[Node, Any]]:
+        feeding = {node: x for node, x in self.hands.items() if node.op is not None}
+        starts = [{}, feeding] if feeding else [{}]
+        return measure_noise(self.flow, list(self.hands), starts, self.eps, textbook=True)
+
+    @cached_property
+    def _engine_noise(self) -> dict[Node, Any]:
+        return measure_noise(self.flow, list(self.hands), [{}], self.eps, textbook=False)[0]
+
+    def noise(self, node: Node) -> Any:
+        return self._noises[0][node]
+
+    def _step_noise(self, node: Node, expected: Any) -> Any:
+        parts = [noise[node] for noise in self._noises]
+        return sum(x if shape_of(x) == shape_of(expected) else np.max(x, initial=0) for x in parts)
+
+    def _is_hidden_by_noise(self, node: Node) -> bool:
+        """A right formula may lose every digit, as a(1 − a) does at z = 40. A wrong one that
+        keeps them is still found, if the engine's digits are good and a slip explains them all.
+        """
+        hand, true = self.hands[node], self.true(node)
+        size = np.max(np.abs(true))
+        if np.max(np.abs(hand - true)) < 0.01 * size or not np.any(hand):
+            return False
+        if np.max(self._engine_noise[node]) > 1e-4 * size:
+            return False
+        return any(self.explanations(node, digits=6))
+
+    @cached_property
+    def _arrivals(self) -> Gradients:
+        return self.flow.arrivals(self.hands, {})
+
+    def _from_hand_values(self, node: Node) -> Iterator[tuple[Gradients, Any]]:
+        """What the step would give from all earlier hand values, and then from some of them:
+        its author may have gone around one, or have made up for its shape.
+        """
+        doubts = self._doubts[node]
+        if not doubts:
+            return
+        yield self.hands, self._arrivals.get(node)
+        for given in self._selections(doubts):
+            if not self.budget:
+                return
+            nodes = self.flow.between(node, given)
+            self.budget.spend(len(nodes))
+            yield given, self.flow.arrivals(given, {}, nodes).get(node)
+
+    def _selections(self, doubts: list[Node]) -> Iterator[Gradients]:
+        for doubt in doubts:
+            hand = self.hands[doubt]
+            yield {doubt: hand}
+            if len(doubts) > 1:
+                yield {x: self.hands[x] for x in doubts if x is not doubt}
+            if shape_of(hand) != shape_of(doubt.value):
+                for repaired, _ in islice(reshapings(hand, shape_of(doubt.value)), 3):
+                    yield {x: self.hands[x] for x in doubts} | {doubt: repaired}
+
+    def _follows(self, node: Node, expected: Any) -> bool:
+        hand = self.hands[node]
+        if expected is None or shape_of(hand) != shape_of(expected):
+            return False
+        agrees = agreement(hand, expected, self._step_noise(node, expected), self.relative)
+        if not all(np.all(np.isfinite(self.hands[x])) for x in self._doubts[node]):
+            agrees |= ~np.isfinite(hand)  # NumPy spreads a NaN further than the chain rule does
+        return bool(np.all(agrees) or decimals(hand, expected))
+
+    def _used(self, node: Node, given: Gradients) -> list[Node]:
+        """The doubtful claims that `node` is nearest to."""
+        doubts = [x for x in self._doubts[node] if x in given]
+        if not self.budget:
+            return doubts[:1]
+        nodes = self.flow.between(node, given)
+        self.budget.spend(len(nodes))
+        ends = {edge.consumer for x in nodes for edge in self.flow.uses[x]}
+        return [x for x in doubts if x in ends] or doubts[:1]
+
+    @cached_property
+    def _constants(self) -> Constants:
+        return Constants(self.flow.edges)
+
+    def explanations(self, node: Node, digits: float = 2.5) -> Iterator[str]:
+        """Sentences that each account for all of a wrong claim's numbers, the simplest first."""
+        budget = Budget(WORK_PER_CLAIM, self.budget)
+        sound = {x: self.true(x) for x in self.hands if x is not node}
+        steps = [Step(self.flow, node, sound, {}, budget)]
+        if self._doubts[node] and self._arrivals.get(node) is not None:
+            steps.insert(0, Step(self.flow, node, self.hands, self._arrivals, budget))
+        steps.append(Step(self.flow, node, {}, {}, budget))  # a formula that skips the others
+        for step in steps if len(self.hands) > 1 else steps[:1]:
+            noise = float(np.max(self._step_noise(node, step.expected), initial=0))
+            standard = Standard(noise, self.relative, digits)
+            yield from explanations(self.hands[node], step, self.names, self._constants, standard)

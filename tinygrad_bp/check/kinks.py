@@ -1,0 +1,55 @@
+"""Other conventions at a kink. A hand gradient may give a tie to either side, and is not wrong."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.check.flow import Edge, Flow
+
+# The way to move an input so that it wins a tie.
+KINKED = {
+    ops.relu: 1,
+    ops.absolute: 1,
+    ops.maximum: 1,
+    ops.minimum: -1,
+    ops.reduce_max: 1,
+    ops.reduce_min: -1,
+}
+
+
+def other_conventions(flow: Flow) -> Iterator[Flow]:
+    """The same graph where each tie is lost, then where it is won. Nothing if it has no tie."""
+    if not any(edge.op in KINKED and np.any(_ties(edge)) for edge in flow.edges):
+        return
+    for side in (-1, 1):
+        other = Flow(flow.output)
+        kinked = [edge for edge in other.edges if edge.op in KINKED and np.any(_ties(edge))]
+        other.replaced = {edge: _decided(edge, side) for edge in kinked}
+        yield other
+
+
+def _ties(edge: Edge) -> Any:
+    """Where an entry is level with its rival. In a reduction, the first winner is left out."""
+    x = edge.values[0]
+    if "axis" not in edge.consumer.params:
+        return x == (edge.values[1] if len(edge.values) == 2 else 0)
+    axis = edge.consumer.params["axis"]
+    wins = x == edge.op.forward(x, axis=axis, keepdims=True)
+    rank = np.arange(np.size(x)).reshape(np.shape(x))
+    return wins & (rank != np.min(np.where(wins, rank, rank.size), axis, keepdims=True))
+
+
+def _decided(edge: Edge, side: int) -> Edge:
+    values, params = list(edge.values), edge.consumer.params
+    if edge.op is ops.absolute and side < 0:
+        return edge
+    # Of two variables the first is moved for both edges, so that exactly one of them wins.
+    first = edge.consumer.inputs[0]
+    moved = 0 if first is not None and first.flags else edge.index
+    towards = KINKED[edge.op] * (-1 if "axis" in params else side) * np.inf
+    values[moved] = np.where(_ties(edge), np.nextafter(values[moved], towards), values[moved])
+    out = edge.op.forward(*values, **params)
+    return replace(edge, out=out, values=tuple(values))

@@ -1,0 +1,104 @@
+"""How far rounding can move each entry of a gradient.
+
+Both passes are run again with a random error of the size of a rounding in every step. An entry
+that cancels moves far more than its size suggests, and one that is merely tiny does not.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.check.flow import Edge, Flow, Gradients
+from tinygrad_bp.check.kinks import KINKED
+from tinygrad_bp.functions.activations import SIGMOID
+from tinygrad_bp.functions.costs import LOG_LOSS
+from tinygrad_bp.graph import Node
+from tinygrad_bp.ops import Elementwise, dtype_of, shape_of
+
+MANY_EDGES = 2000  # past this the graph is made of scalars, which need fewer runs than arrays
+
+
+def measure_noise(
+    flow: Flow, nodes: Sequence[Node], starts: Sequence[Gradients], eps: float, textbook: bool
+) -> list[dict[Node, Any]]:
+    """For each set of hand values to start from, the noise in what arrives at `nodes`.
+
+    With `textbook`, slopes take their usual forms, which cancel where the engine's do not:
+    a(1 − a) for a saturated sigmoid has few right digits.
+    """
+    exact = [{**flow.true, **flow.arrivals(given, {})} for given in starts]
+    noises: list[dict[Node, Any]] = [dict.fromkeys(nodes, 0.0) for _ in starts]
+    for seed in range(8 if len(flow.edges) < MANY_EDGES else 3):
+        rules = _NoisyRun(flow, eps, seed, textbook).rules()
+        for given, expected, noise in zip(starts, exact, noises, strict=True):
+            found = flow.arrivals(given, rules)
+            for node in nodes:
+                if found.get(node) is not None and expected[node] is not None:
+                    noise[node] = np.maximum(
+                        noise[node], abs(_finite(found[node] - expected[node]))
+                    )
+    return noises
+
+
+def _finite(x: Any) -> Any:
+    return np.where(np.isfinite(x), x, 0.0) if shape_of(x) else x if abs(x) < np.inf else 0.0
+
+
+def _is_float(x: Any) -> bool:
+    return type(x) is float or dtype_of(x).kind == "f"
+
+
+class _NoisyRun:
+    def __init__(self, flow: Flow, eps: float, seed: int, textbook: bool) -> None:
+        self.flow, self.size, self.textbook = flow, 2 * eps, textbook
+        self.normal = np.random.default_rng(seed).standard_normal
+        self.drift: dict[Node, Any] = {}
+        self.records: dict[Node, tuple[Any, tuple[Any, ...]]] = {}
+        for node in reversed(flow.order):
+            if node.op is not None:
+                self._forward(node, node.op)
+
+    def jitter(self, x: Any) -> Any:
+        return x * (1 + self.size * self.normal(shape_of(x) or None))
+
+    def _forward(self, node: Node, op: ops.Op) -> None:
+        values = [
+            value + self.drift[source] if source in self.drift else value
+            for source, value in zip(node.inputs, node.values, strict=True)
+        ]
+        if isinstance(op, Elementwise):
+            out = self.jitter(op(*values))
+        else:  # the terms of a sum are rounded, and not only its total
+            rounded = [x if op.rearranges or not _is_float(x) else self.jitter(x) for x in values]
+            try:
+                out = op.forward(*rounded, **node.params)
+            except Exception:  # an op may refuse inputs that are a rounding off its domain
+                return
+        if op is SIGMOID:  # so that the 1 − a of its slope cancels that of a cross-entropy
+            out = np.clip(np.float64(out), 1e-300, 1 - 2**-53)
+        self.drift[node] = _finite(out - node.out)
+        self.records[node] = (node.out + self.drift[node] if op is not SIGMOID else out, (*values,))
+
+    def rules(self) -> dict[Edge, Any]:
+        return {edge: partial(self._backward, edge) for edge in self.flow.edges}
+
+    def _backward(self, edge: Edge, g: Any) -> Any:
+        op, g = edge.op, self.jitter(g)
+        if op in KINKED or edge.consumer not in self.records:  # a rounding must not flip a mask
+            return self.flow.replaced.get(edge, edge)(g)
+        out, values = self.records[edge.consumer]
+        if self.textbook and edge.consumer.op is not op:
+            op, values = LOG_LOSS, values[:2]
+        elif self.textbook and isinstance(op, Elementwise) and op.display and len(values) == 1:
+            return ops.times(g, op.display(out, *values))
+        elif self.textbook and op is ops.exp and self._is_added_to_a_number(edge.consumer):
+            out = out + self.jitter(np.ones_like(out)) - 1  # a sigmoid that is spelled out
+        return replace(edge, op=op, out=out, values=values)(g)
+
+    def _is_added_to_a_number(self, node: Node) -> bool:
+        uses = self.flow.uses[node]
+        return any(use.op is ops.add and use.consumer.inputs[1 - use.index] is None for use in uses)
