@@ -1,1 +1,4 @@
-"""The compiler."""
+"""Compiling traced functions to native code. The compiler knows no calculus and no model."""
+
+from tinygrad_bp.compiler.batch_loop import BatchLoop
+from tinygrad_bp.compiler.jit import jit

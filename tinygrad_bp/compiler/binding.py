@@ -1,0 +1,87 @@
+"""Connecting a trace to the live objects: gather its inputs, and hand back what it changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.trace import State, Trace, form_of
+
+Array = np.ndarray[Any, Any]
+
+
+class Binding:
+    """The nodes and arrays behind one call's inputs."""
+
+    def __init__(self, trace: Trace, leaves: Sequence[Any]) -> None:
+        self.trace, self.leaves = trace, leaves
+        self.scalars = [(state, self._node(state)) for state in trace.scalars]
+        self.tensors = [(state, self._node(state)) for state in trace.tensors]
+        self.numbers_place = len(trace.array_arguments)
+        self.readers = [
+            (node, name)
+            for state, node in self.scalars
+            for name in ("value", "gradient")[: 1 + (state.gradient is not None)]
+        ]
+
+    def _node(self, state: State) -> Any:
+        handle = state.handle
+        return (self.leaves[handle] if type(handle) is int else handle).node
+
+    def fits(self) -> bool:
+        """Whether the nodes are as the trace assumed."""
+        return all(
+            form_of(node) == state.form
+            and state.needs_gradient in (None, node.gradient is not None)
+            for state, node in (*self.scalars, *self.tensors)
+        )
+
+    def is_aliased(self) -> bool:
+        """Whether a node that the program changes is known to it under two names."""
+        pairs = [*self.scalars, *self.tensors]
+        if len({node for _, node in pairs}) == len(pairs):
+            return False
+        return any(state.writes_value or state.leaves_gradient is not None for state, _ in pairs)
+
+    def numbers(self, leaves: Sequence[Any]) -> Array:
+        floats = [leaves[position] for position in self.trace.float_arguments]
+        return np.array(floats + [getattr(node, name) for node, name in self.readers], np.float64)
+
+    def arrays(self, gradients: dict[int, Array]) -> list[Array]:
+        """The inputs that follow the numbers. `gradients` keeps their buffers from call to call."""
+        found = dict(self.trace.constants)
+        written = []
+        for state, node in self.tensors:
+            if state.writes_value:
+                found[state.value] = node.lend()
+                written.append(node.value)
+            else:
+                found[state.value] = np.asarray(node.value, order="C")
+            if (place := state.gradient) is not None:
+                if place not in gradients or type(state.handle) is int:
+                    gradients[place] = np.zeros(*state.form[:2])
+                found[place] = gradients[place]
+                if state.needs_gradient and node.gradient is not found[place]:
+                    found[place][...] = node.gradient
+        for place, array in self.trace.outer.items():
+            shared = any(np.may_share_memory(array, other) for other in written)
+            found[place] = np.array(array, order="C", copy=shared or None)
+        return [found[place] for place in sorted(found)]
+
+    def store_numbers(self, numbers: Array) -> None:
+        values = numbers.tolist()
+        for state, node in self.scalars:
+            if state.writes_value:
+                if node.op is None:
+                    node.value = values[state.value]
+                else:
+                    node.data = values[state.value]
+            if state.gradient is not None:
+                node.gradient = values[state.gradient]
+
+    def store_gradients(self, inputs: Sequence[Array]) -> None:
+        """The node does not own the buffer, so users get a copy that later calls leave alone."""
+        for state, node in self.tensors:
+            if state.leaves_gradient is not None:
+                node.gradient = inputs[state.gradient] if state.leaves_gradient else None  # type: ignore[index]
+                node.owns_gradient = False

@@ -1,0 +1,66 @@
+"""Turning LLVM IR into functions that can be called."""
+
+import os
+from functools import cache
+from threading import RLock
+
+import llvmlite.binding as llvm
+
+from tinygrad_bp.compiler.codegen.builder import Machine
+
+# LLVM's global context is not thread-safe, and a fork must not catch it half-way.
+_lock = RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def machine_with(cpu: str, features: str) -> Machine:
+    present = set(features.split(","))
+    if "+avx512vl" in present:
+        return Machine(cpu, features, 64, 32)
+    if "+avx2" in present:
+        return Machine(cpu, features, 32, 16)
+    return Machine(cpu, features, 16, 32 if "+neon" in present else 16)
+
+
+@cache
+def host() -> Machine:
+    return machine_with(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+@cache
+def _target_machine(machine: Machine) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
+
+
+class Module:
+    """Machine code, which is freed with this object."""
+
+    def __init__(self, source: str, machine: Machine) -> None:
+        with _lock:
+            # A context of its own, since a context never frees the constants that it has seen.
+            context = llvm.create_context()
+            module = llvm.parse_assembly(source, context)
+            module.triple = llvm.get_process_triple()
+            code = _target_machine(machine).emit_object(module)
+            module.close()
+            context.close()
+            # The engine only links and holds the code. It takes over its module and its machine.
+            plain = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), plain)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        with _lock:
+            return self._engine.get_function_address(name)
+
+
+def export(name: str, address: int) -> None:
+    """Let later modules call the function at `address` by this name."""
+    llvm.add_symbol(name, address)

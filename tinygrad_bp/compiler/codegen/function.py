@@ -1,0 +1,146 @@
+"""One native function: how it finds its arrays, and the elementwise body that all loops share.
+
+Every function is `i64 f(slots, places, first, end, chunk)`. It does the units of work from `first`
+to `end`. Its k-th pointer is `slots[places[2k]] + places[2k + 1]`, so the same code serves every
+kernel of the same form, such as each step of an unrolled loop.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinygrad_bp.compiler.codegen.builder import INT, Builder, Machine, Val
+from tinygrad_bp.compiler.codegen.memory import Lanes, Pointer, dot
+from tinygrad_bp.compiler.codegen.table import NATIVE
+from tinygrad_bp.compiler.planning.kernels import Kernel
+from tinygrad_bp.compiler.planning.layout import View
+from tinygrad_bp.ops.op import Shape
+
+SIGNATURE = "(ptr noalias %slots, ptr noalias %places, i64 %first, i64 %end, i64 %chunk) nounwind"
+
+
+class Function(Builder):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.views: list[View] = []
+        self.pointers: dict[Any, Pointer] = {}
+        self.first, self.end, self.chunk = (
+            Val(self, INT, 1, f"%{n}") for n in ("first", "end", "chunk")
+        )
+        self.status = self.index(0)  # any other result hands control back to Python
+        self.units = 1
+        self.chunks = 1  # how many pieces threads may share
+
+    def pointer(self, view: View) -> Pointer:
+        key = (view.buffer, view.offset)
+        if key not in self.pointers:
+            name, place = f"%p{len(self.views)}", 2 * len(self.views)
+            self.entry += [
+                f"{name}.a = getelementptr i64, ptr %places, i64 {place}",
+                f"{name}.b = getelementptr i64, ptr %places, i64 {place + 1}",
+                f"{name}.slot = load i64, ptr {name}.a",
+                f"{name}.offset = load i64, ptr {name}.b",
+                f"{name}.c = getelementptr ptr, ptr %slots, i64 {name}.slot",
+                f"{name}.base = load ptr, ptr {name}.c",
+                f"{name} = getelementptr i8, ptr {name}.base, i64 {name}.offset",
+            ]
+            self.views.append(view)
+            self.pointers[key] = Pointer(self, view.buffer.dtype, name)
+        return self.pointers[key]
+
+    def span(self, units: int, chunks: int) -> tuple[Any, Any]:
+        """The range of the outermost loop, which threads split if `chunks` is above one."""
+        if min(units, chunks) <= 1:
+            return 0, units
+        self.units, self.chunks = units, min(units, chunks)
+        return self.first, self.end
+
+    def text(self) -> str:
+        return "\n".join(["{", "entry:", *self.entry, *self.lines, f"ret {self.status}", "}"])
+
+
+class Space:
+    """A kernel's axes, reordered, and merged wherever every array runs straight through."""
+
+    def __init__(
+        self, kernel: Kernel, views: Sequence[View], order: Sequence[int], apart: Any = ()
+    ) -> None:
+        views = [*views, *[view.rows for view in views if view.rows]]
+        self.axes: list[int] = []  # the innermost of the kernel's axes in each merged one
+        self.shape: list[int] = []
+        for axis in order:
+            n = kernel.shape[axis]
+            outer = self.axes[-1] if self.axes else None
+            if (
+                outer is not None
+                and (outer in apart) == (axis in apart)
+                and all(view.strides[outer] == n * view.strides[axis] for view in views)
+            ):
+                self.axes[-1] = axis
+                self.shape[-1] *= n
+            else:
+                self.axes.append(axis)
+                self.shape.append(n)
+
+    def strides(self, view: View) -> Shape:
+        return tuple(view.strides[axis] for axis in self.axes)
+
+
+class Body:
+    """A kernel's instructions and stores, for one vector at a time along one axis."""
+
+    def __init__(
+        self, function: Function, kernel: Kernel, space: Space, vector_axis: int | None
+    ) -> None:
+        self.function, self.kernel, self.space, self.vector_axis = (
+            function,
+            kernel,
+            space,
+            vector_axis,
+        )
+        self.constants = {  # loaded once, before the loops
+            view: function.pointer(view).load()
+            for view in kernel.loads()
+            if not any(view.strides) and not view.rows
+        }
+
+    def locate(self, view: View, index: Sequence[Any], lanes: Lanes) -> tuple[Pointer, Any]:
+        """The first lane's address, and the stride from lane to lane."""
+        strides = self.space.strides(view)
+        pointer = self.function.pointer(view).at(dot(index, strides))
+        stride: Any = 1 if self.vector_axis is None else strides[self.vector_axis]
+        if view.rows:
+            numbers, step = self.locate(view.rows, index, lanes)
+            if lanes.width == 1 or step == 0:
+                return pointer.at(numbers.load() * view.row_stride), stride
+            stride = numbers.load(lanes, step) * view.row_stride
+        return pointer, stride
+
+    def run(
+        self, index: Sequence[Any], lanes: Lanes, product: Callable[[], Val] | None = None
+    ) -> list[Val]:
+        """Compute every instruction, and do the stores that are no reductions."""
+        values: list[Val] = []
+        for name, dtype, args, detail in self.kernel.body:
+            if name == "literal":
+                value = self.function.constant(detail, dtype, lanes.width)
+            elif name == "load" and detail in self.constants:
+                value = self.constants[detail].splat(lanes.width)
+            elif name == "load":
+                pointer, stride = self.locate(detail, index, lanes)
+                value = pointer.load(lanes, stride)
+            elif name == "product":
+                assert product is not None
+                value = product()
+            elif name == "cast":
+                value = values[args[0]].to(dtype)
+            else:
+                value = NATIVE[name](*[values[arg] for arg in args])
+            values.append(value)
+        for number, view, how in self.kernel.stores:
+            if how in ("assign", "increment"):
+                pointer, stride = self.locate(view, index, lanes)
+                old = pointer.load(lanes, stride) if how == "increment" else None
+                pointer.store(
+                    values[number] if old is None else old + values[number], lanes, stride
+                )
+        return values

@@ -1,0 +1,138 @@
+"""The loop nest of an elementwise kernel and its reductions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.codegen.builder import Val
+from tinygrad_bp.compiler.codegen.function import Body, Function, Space
+from tinygrad_bp.compiler.codegen.memory import ONE, Lanes, lanes_for
+from tinygrad_bp.compiler.codegen.table import NATIVE
+from tinygrad_bp.compiler.planning.kernels import Kernel, Store
+
+_SHARE_FROM = 30_000  # instructions: below this, handing over costs more than it saves
+_CHUNKS = 4
+_LONG_SUM = 2048  # float32 sums with more terms per lane than this add up in float64
+
+
+class LoopNest:
+    """Kept axes run outside and reduced ones inside. The vector axis is innermost of its kind."""
+
+    def __init__(self, function: Function, kernel: Kernel) -> None:
+        self.function, self.kernel = function, kernel
+        self.views = [*kernel.loads(), *[store.view for store in kernel.stores]]
+        self.space = space = Space(kernel, self.views, kernel.axis_order(), kernel.reduced)
+        self.totals = [store for store in kernel.stores if store.how in NATIVE]
+        self.reduced = {i for i, axis in enumerate(space.axes) if axis in kernel.reduced}
+        widest = max(x.dtype.itemsize for x in kernel.body)
+        self.width = function.machine.vector_bytes // max(widest, 4)
+        axes = range(len(space.shape))
+        self.vector_axis = min([*reversed(axes), None], key=self._cost)
+        work = self._cost(self.vector_axis)
+        if self.totals and kernel.cost() < 24 and self.vector_axis is not None:
+            # Several accumulators hide the latency of each one's additions.
+            length = space.shape[self.vector_axis]
+            self.width *= (
+                4 if length >= 8 * self.width or self.vector_axis not in self.reduced else 1
+            )
+        self.order = sorted(axes, key=lambda i: (i in self.reduced, i == self.vector_axis))
+        self.kept = len(self.order) - len(self.reduced)
+        self.body = Body(function, kernel, space, self.vector_axis)
+        self.chunks = _CHUNKS if work >= _SHARE_FROM and self._splits() else 1
+        self.unroll = 4 if kernel.size * kernel.cost() <= 64 else 1
+        self._nest(0, [0] * len(self.order), ONE, ())
+
+    def _cost(self, axis: int | None) -> float:
+        """Roughly, the instructions that it takes with vectors along `axis`."""
+        size, cost = self.kernel.size, self.kernel.cost() + 2
+        if axis is None:
+            return size * cost
+        length = self.space.shape[axis]
+        vectors = -(-length // self.width)
+        for view in self.views:
+            indirect = view.rows is not None and self.space.strides(view.rows)[axis] != 0
+            if indirect and any(view is store.view for store in self.kernel.stores):
+                return math.inf  # two lanes could add to the same row
+            if indirect or self.space.strides(view)[axis] not in (0, 1):
+                cost += 2 * min(length, self.width)
+        folding = 8 * len(self.totals) * (axis in self.reduced)
+        kept = size // math.prod(self.space.shape[i] for i in self.reduced)
+        return size // length * vectors * cost + kept * folding
+
+    def _splits(self) -> bool:
+        """Whether different turns of the outermost loop write to different entries."""
+        if not self.kept:
+            return False
+        outer = self.order[0]
+        for store in self.kernel.stores:
+            if store.how == "increment":
+                strides = [abs(stride) for stride in self.space.strides(store.view)]
+                reach = sum(s * (n - 1) for s, n in zip(strides, self.space.shape, strict=True))
+                inner = reach - strides[outer] * (self.space.shape[outer] - 1)
+                if store.view.rows or (inner >= strides[outer]):
+                    return False
+        return True
+
+    def _nest(self, depth: int, index: list[Any], lanes: Lanes, totals: Sequence[Val]) -> Any:
+        if depth == self.kept and self.totals and not totals:
+            return self._reduce(index, lanes)
+        if depth == len(self.order):
+            return self._innermost(index, lanes, totals)
+        axis, function = self.order[depth], self.function
+        length = self.space.shape[axis]
+        step = self.width if axis == self.vector_axis else 1
+        whole, tail = divmod(length, step)
+
+        def turn(position: Any, carried: Sequence[Val], own: Lanes | None = None) -> Any:
+            moved = [*index[:axis], position * step if step > 1 else position, *index[axis + 1 :]]
+            inner = own or (Lanes(step, step) if step > 1 else lanes)
+            return self._nest(depth + 1, moved, inner, carried)
+
+        start, stop = function.span(whole, self.chunks if depth == 0 else 1)
+        totals = function.loop(start, stop, turn, totals, self.unroll)
+        if not tail:
+            return totals
+        rest = Lanes(totals[0].lanes, tail) if totals else lanes_for(tail)
+        if isinstance(stop, int):
+            return turn(whole, totals, rest)
+        return function.when(stop.compare("==", whole), lambda: turn(whole, (), rest))
+
+    def _reduce(self, index: list[Any], lanes: Lanes) -> None:
+        across = self.vector_axis in self.reduced
+        width = lanes.width
+        if self.vector_axis is not None and across:
+            width = min(self.width, lanes_for(self.space.shape[self.vector_axis]).width)
+        terms = math.prod(self.space.shape[i] for i in self.reduced) // (width if across else 1)
+        start = [self._neutral(store, width, terms > _LONG_SUM) for store in self.totals]
+        for store, total in zip(
+            self.totals, self._nest(self.kept, index, lanes, start), strict=True
+        ):
+            total = total.fold(NATIVE[store.how]) if across else total
+            pointer, stride = self.body.locate(store.view, index, lanes)
+            pointer.store(total.to(store.view.buffer.dtype), lanes, stride)
+
+    def _neutral(self, store: Store, width: int, long: bool) -> Val:
+        dtype = store.view.buffer.dtype
+        if store.how == "add":  # -0 + x is x for every x, so LLVM can drop the first addition
+            is_float = dtype.kind == "f"
+            return self.function.constant(
+                -0.0, np.dtype(float) if long and is_float else dtype, width
+            )
+        low, high = (
+            (-math.inf, math.inf)
+            if dtype.kind == "f"
+            else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        )
+        return self.function.constant(low if store.how == "maximum" else high, dtype, width)
+
+    def _innermost(self, index: list[Any], lanes: Lanes, totals: Sequence[Val]) -> list[Val]:
+        values = self.body.run(index, lanes)
+        results = []
+        for store, total in zip(self.totals, totals, strict=True):
+            combined = NATIVE[store.how](values[store.value].to(total.dtype), total)
+            if lanes.count < lanes.width and self.vector_axis in self.reduced:
+                combined = lanes.mask(self.function).select(combined, total)
+            results.append(combined)
+        return results

@@ -1,0 +1,99 @@
+"""Loads and stores of up to one vector, at any stride. None touches a lane past `count`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp.compiler.codegen.builder import BOOL, Builder, Val, mangled, type_name
+
+_BYTE = np.dtype(np.uint8)
+
+
+class Lanes(NamedTuple):
+    width: int  # a power of two
+    count: int  # how many are in use
+
+    def mask(self, builder: Builder) -> Val:
+        return builder.integers([lane < self.count for lane in range(self.width)], BOOL)
+
+
+ONE = Lanes(1, 1)
+
+
+def lanes_for(count: int) -> Lanes:
+    return Lanes(1 << (count - 1).bit_length(), count)
+
+
+class Pointer(NamedTuple):
+    builder: Builder
+    dtype: np.dtype[Any]
+    name: str
+
+    @property
+    def stored(self) -> np.dtype[Any]:
+        return _BYTE if self.dtype == BOOL else self.dtype
+
+    def at(self, offset: "int | Val") -> "Pointer":
+        if isinstance(offset, int) and offset == 0:
+            return self
+        code = (
+            f"getelementptr {type_name(self.stored)}, ptr {self.name}, {self.builder.index(offset)}"
+        )
+        return self._replace(name=self.builder.assign(code))
+
+    def load(self, lanes: Lanes = ONE, stride: "int | Val" = 1) -> Val:
+        """`stride` is a number of entries, or a vector of each lane's offset."""
+        builder, (width, count) = self.builder, lanes
+        if width > 1 and stride == 0:
+            return self.load().splat(width)
+        kind, suffix = type_name(self.stored, width), mangled(self.stored, width)
+        if width == 1 or (stride == 1 and count == width):
+            code = f"load {kind}, ptr {self.name}, align 1"
+        elif stride == 1:
+            arguments = [
+                f"ptr {self.name}",
+                "i32 1",
+                str(lanes.mask(builder)),
+                f"{kind} zeroinitializer",
+            ]
+            code = builder.call(kind, f"llvm.masked.load.{suffix}.p0", arguments)
+        else:  # single loads beat the gather instruction on most processors
+            name = "zeroinitializer"
+            for lane in range(count):
+                entry = self._replace(dtype=self.stored).at(_offset(stride, lane)).load()
+                name = builder.assign(f"insertelement {kind} {name}, {entry}, i32 {lane}")
+            return Val(builder, self.stored, width, name).to(self.dtype)
+        return Val(builder, self.stored, width, builder.assign(code)).to(self.dtype)
+
+    def store(self, x: Val, lanes: Lanes = ONE, stride: int = 1) -> None:
+        builder, (width, count) = self.builder, lanes
+        x = x.to(self.stored)
+        if width == 1 or (stride == 1 and count == width):
+            builder.lines.append(f"store {x}, ptr {self.name}, align 1")
+        elif stride == 1:
+            name = f"llvm.masked.store.{mangled(self.stored, width)}.p0"
+            arguments = [str(x), f"ptr {self.name}", "i32 1", str(lanes.mask(builder))]
+            builder.lines.append(builder.call("void", name, arguments))
+        else:
+            for lane in range(count):
+                self.at(lane * stride).store(x.shuffle([lane]))
+
+    def prefetch(self) -> None:
+        arguments = [f"ptr {self.name}", "i32 0", "i32 3", "i32 1"]
+        self.builder.lines.append(self.builder.call("void", "llvm.prefetch.p0", arguments))
+
+
+def _offset(stride: "int | Val", lane: int) -> "int | Val":
+    return stride.shuffle([lane]) if isinstance(stride, Val) else lane * stride
+
+
+def dot(indices: Any, strides: Any) -> "int | Val":
+    """The offset of an entry."""
+    constant, total = 0, None
+    for index, stride in zip(indices, strides, strict=True):
+        if isinstance(index, int):
+            constant += index * stride
+        elif stride:
+            term = index if stride == 1 else index * stride
+            total = term if total is None else total + term
+    return constant if total is None else total + constant if constant else total

@@ -1,0 +1,256 @@
+"""Matrix products: a tile of the result stays in registers while the summed axis goes by.
+
+The tile then passes through the kernel's elementwise body, so a bias, an activation or a weight
+update costs no further trip through memory.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from tinygrad_bp.compiler.codegen.builder import INT, Builder, Machine, Val, type_name
+from tinygrad_bp.compiler.codegen.function import Body, Function, Space
+from tinygrad_bp.compiler.codegen.memory import Lanes, Pointer, dot, lanes_for
+from tinygrad_bp.compiler.codegen.table import NATIVE
+from tinygrad_bp.compiler.planning.kernels import Kernel
+from tinygrad_bp.compiler.planning.layout import scratch
+
+_SHARE_FROM = 12_000  # vector multiply-adds: below this, handing over costs more than it saves
+_MAX_CHUNKS = 8
+_MAX_ROWS = 12
+_CACHE_FRIENDLY = 512  # bytes: rows that lie further apart are copied side by side first
+
+
+class TiledProduct:
+    """The result is cut into panels of columns, and each panel into tiles of rows."""
+
+    def __init__(self, function: Function, kernel: Kernel) -> None:
+        assert kernel.product is not None
+        self.function, self.product = function, kernel.product
+        a, b = kernel.product[:2]
+        views = [a, b, *kernel.loads(), *[store.view for store in kernel.stores]]
+        rank = len(kernel.shape)
+        self.space = Space(kernel, views, range(rank), apart=[rank - 1])
+        *self.stack, self.rows, columns = self.space.shape
+        self.depth, self.dtype = a.shape[-1], a.buffer.dtype
+        self.body = Body(function, kernel, self.space, len(self.stack) + 1)
+
+        self.width = function.machine.vector_bytes // self.dtype.itemsize
+        vectors = -(-columns // self.width)
+        self.per_panel, self.height = _tile_shape(self.rows, vectors, function.machine.registers)
+        self.tiles = -(-self.rows // self.height)
+        self.panel = self.per_panel * self.width
+        self.whole_panels, self.tail = divmod(columns, self.panel)
+        self.tile = Pointer(
+            function,
+            self.dtype,
+            function.stack_slot(self.height * self.panel * self.dtype.itemsize),
+        )
+
+        far_apart = abs(b.strides[-1]) * self.dtype.itemsize > _CACHE_FRIENDLY and self.tiles > 2
+        self.packs = b.strides[-2] != 1 or far_apart
+        self._share(math.prod(self.stack), math.prod(self.space.shape[:-1]) * vectors * self.depth)
+
+    def _share(self, matrices: int, work: int) -> None:
+        """The outermost loop runs over matrices, panels and, if those are few, bands of tiles."""
+        function = self.function
+        panels = self.whole_panels + bool(self.tail)
+        chunks = 1 if work < _SHARE_FROM else 2 if work < 40 * _SHARE_FROM else _MAX_CHUNKS
+        pieces = matrices * panels
+        bands = 1 if pieces % chunks == 0 or pieces > 4 * chunks else min(self.tiles, chunks)
+        start, stop = function.span(pieces * bands, chunks)
+        if self.packs:
+            self.product.scratch.append(
+                scratch((function.chunks, self.depth, self.panel), self.dtype)
+            )
+
+        def unit(number: Any, _: Any) -> None:
+            *stack, panel, band = _unravel(number, [*self.stack, panels, bands])
+            tiles = (0, self.tiles)
+            if bands > 1:
+                tiles = (band * self.tiles // bands, (band + 1) * self.tiles // bands)
+            if not self.tail or not self.whole_panels:
+                self._panel(stack, panel * self.panel, self.tail or self.panel, tiles)
+                return
+            column, is_whole = panel * self.panel, panel.compare("<", self.whole_panels)
+            function.when(is_whole, lambda: self._panel(stack, column, self.panel, tiles))
+            function.when(is_whole ^ 1, lambda: self._panel(stack, column, self.tail, tiles))
+
+        function.loop(start, stop, unit)
+
+    def _panel(self, stack: list[Any], column: Any, columns: int, tiles: tuple[Any, Any]) -> None:
+        function, (a, b) = self.function, self.product[:2]
+        vectors = [lanes_for(min(self.width, columns - x)) for x in range(0, columns, self.width)]
+        right = function.pointer(b).at(dot([*stack, 0, column], self.space.strides(b)))
+        step, loaded = b.strides[-1], vectors
+        if self.packs:
+            right, step = self._pack(right, vectors), self.panel
+            loaded = [Lanes(lanes.width, lanes.width) for lanes in vectors]
+
+        def tile(number: Any, _: Any) -> None:
+            # The last tile moves up to end at the last row, and skips the rows that are done.
+            row = top = number * self.height
+            if self.rows % self.height:
+                last = self.rows - self.height
+                top = row.compare("<", last).select(row, last)
+            left = function.pointer(a).at(dot([*stack, top, 0], self.space.strides(a)))
+            self._multiply(left, right, step, loaded, columns)
+
+            def finish(i: Any, _: Any) -> None:
+                for j, lanes in enumerate(vectors):
+                    source = self.tile.at(dot([i, j], [self.panel, self.width]))
+                    index = [*stack, top + i, column + j * self.width]
+                    self.body.run(index, lanes, lambda p=source, n=lanes.width: p.load(Lanes(n, n)))  # type: ignore[misc]
+
+            function.loop(0 if top is row else row - top, self.height, finish)
+
+        function.loop(*tiles, tile)
+
+    def _multiply(
+        self, left: Pointer, right: Pointer, step: int, vectors: list[Lanes], columns: int
+    ) -> None:
+        function, a = self.function, self.product.a
+        row_step, depth_step = self.space.strides(a)[-2], a.strides[-1]
+        places = [(i, j) for i in range(self.height) for j in range(len(vectors))]
+
+        def add_terms(k: Any, sums: Sequence[Val]) -> list[Val]:
+            rights, lefts = right.at(dot([k], [step])), left.at(dot([k], [depth_step]))
+            ys = [rights.at(j * self.width).load(lanes) for j, lanes in enumerate(vectors)]
+            results = []
+            for i in range(self.height):
+                x = lefts.at(i * row_step).load()
+                spread = {width: x.splat(width) for width in {y.lanes for y in ys}}
+                for y in ys:
+                    results.append(spread[y.lanes].call("fmuladd", y, sums[len(results)]))
+            return results
+
+        zeros = [function.constant(0, self.dtype, vectors[j].width) for _, j in places]
+        sums = function.loop(0, self.depth, add_terms, zeros)
+        for (i, j), total in zip(places, sums, strict=True):
+            self.tile.at(i * self.panel + j * self.width).store(
+                total, Lanes(total.lanes, total.lanes)
+            )
+        if self.product.careful:
+            numbers = (self.panel, row_step, depth_step, step, self.height, columns, self.depth)
+            arguments = [f"ptr {x.name}" for x in (self.tile, left, right)] + [
+                f"i64 {n}" for n in numbers
+            ]
+            redo = f"call void @careful_{type_name(self.dtype)}({', '.join(arguments)})"
+            function.declarations.add(_careful_tile(function.machine, self.dtype))
+            function.when(_any_nan(sums), lambda: function.lines.append(redo), rare=True)
+
+    def _pack(self, source: Pointer, vectors: list[Lanes]) -> Pointer:
+        """Copy a panel of the right operand so that its rows follow each other."""
+        function, width = self.function, self.width
+        across, down = self.product.b.strides[-2:]
+        packed = function.pointer(self.product.scratch[0]).at(
+            function.chunk * (self.depth * self.panel)
+        )
+
+        def copy_row(k: Any, _: Any) -> None:
+            for j, lanes in enumerate(vectors):
+                row = source.at(dot([k, j], [down, width * across])).load(lanes, across)
+                packed.at(dot([k, j], [self.panel, width])).store(row, Lanes(row.lanes, row.lanes))
+
+        def transpose_block(j: Any, k: Any, columns: int, count: int) -> None:
+            start, lanes = source.at(dot([k, j], [1, width * across])), Lanes(width, count)
+            block = [start.at(i * across).load(lanes) for i in range(columns)]
+            block += [function.constant(0, self.dtype, width)] * (width - columns)
+            end = packed.at(dot([k, j], [self.panel, width]))
+            for i, row in enumerate(_transposed(block)[:count]):
+                end.at(i * self.panel).store(row, Lanes(width, width))
+
+        def transpose_strip(j: Any, columns: int) -> None:
+            whole, rest = divmod(self.depth, width)
+            function.loop(0, whole, lambda k, _: transpose_block(j, k * width, columns, width))
+            if rest:
+                transpose_block(j, whole * width, columns, rest)
+
+        if down != 1 or across in (0, 1):
+            function.loop(0, self.depth, copy_row)
+            return packed
+        full = sum(lanes.count == width for lanes in vectors)
+        function.loop(0, full, lambda j, _: transpose_strip(j, width))
+        if full < len(vectors):
+            transpose_strip(full, vectors[-1].count)
+        return packed
+
+
+def _tile_shape(rows: int, vectors: int, registers: int) -> tuple[int, int]:
+    """The vectors across and the rows down that waste the least, within the registers."""
+
+    def cycles(shape: tuple[int, int]) -> float:
+        across, down = shape
+        widths = [across] * (vectors // across) + [vectors % across] * bool(vectors % across)
+        # Multiply-adds, loads, and the wait for the last turn's sums all run two to a cycle.
+        turn = sum(max(n * down, 1.3 * (n + down), 8) + 0.2 * (n + down) + 0.5 for n in widths)
+        return -(-rows // down) * turn * (1.03 if len(set(widths)) > 1 else 1)
+
+    shapes = [
+        (across, down)
+        for across in range(1, min(vectors, 4) + 1)
+        for down in range(1, min(rows, _MAX_ROWS, (registers - across - 1) // across) + 1)
+    ]
+    return min(shapes, key=cycles)
+
+
+def _unravel(number: Any, shape: Sequence[int]) -> list[Any]:
+    index: list[Any] = []
+    for length in reversed(shape):
+        rest = number // length if length > 1 else number
+        index.append(number - rest * length if length > 1 else 0)
+        number = rest
+    return index[::-1]
+
+
+def _any_nan(values: Sequence[Val]) -> Val:
+    verdicts = []
+    for width in sorted({x.lanes for x in values}):
+        group = [x for x in values if x.lanes == width]
+        while len(group) > 1:
+            group = [*group[2:], group[0] + group[1]]
+        flags = group[0].isnan()
+        if width > 1:
+            bits = flags.builder.assign(f"bitcast {flags} to i{width}")
+            flags = Val(
+                flags.builder, flags.dtype, 1, flags.builder.assign(f"icmp ne i{width} {bits}, 0")
+            )
+        verdicts.append(flags)
+    return verdicts[0] | verdicts[-1]
+
+
+def _transposed(rows: list[Val]) -> list[Val]:
+    """A square block, by interleaving its halves as often as it has binary digits."""
+    width, half = len(rows), len(rows) // 2
+    low = [lane // 2 + width * (lane % 2) for lane in range(width)]
+    high = [pick + half for pick in low]
+    for _ in range(width.bit_length() - 1):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [x.shuffle(picks, y) for x, y in pairs for picks in (low, high)]
+    return rows
+
+
+@cache
+def _careful_tile(machine: Machine, dtype: Any) -> str:
+    """A function that redoes a tile of a product, term by term, with 0 · ∞ = 0 · NaN = 0."""
+    builder = Builder(machine)
+    names = ("stride", "row_step", "depth_step", "step", "rows", "columns", "depth")
+    stride, row_step, depth_step, step, rows, columns, depth = (
+        Val(builder, INT, 1, f"%{n}") for n in names
+    )
+    tile, left, right = (Pointer(builder, dtype, name) for name in ("%tile", "%left", "%right"))
+
+    def entry(i: Val, j: Val) -> None:
+        def term(k: Val, total: list[Val]) -> list[Val]:
+            x, y = left.at(i * row_step + k * depth_step).load(), right.at(k * step + j).load()
+            return [total[0] + NATIVE["chain"](x, y)]
+
+        tile.at(i * stride + j).store(builder.loop(0, depth, term, [builder.constant(0, dtype)])[0])
+
+    builder.loop(0, rows, lambda i, _: builder.loop(0, columns, lambda j, _: entry(i, j)))
+    parameters = ", ".join(["ptr %tile, ptr %left, ptr %right", *[f"i64 %{n}" for n in names]])
+    header = (
+        f"define internal void @careful_{type_name(dtype)}({parameters}) nounwind noinline cold {{"
+    )
+    return "\n".join([header, "entry:", *builder.lines, "ret void", "}"])

@@ -1,0 +1,90 @@
+"""Loading runtime.ll, and the worker threads that run its `work` function."""
+
+import ctypes
+import os
+import platform
+import threading
+from functools import cache
+from importlib import resources
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.codegen import engine
+
+MAX_THREADS = 8
+_PATIENCE = 30_000  # idle turns before a worker sleeps: about a millisecond
+_NUMBER, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
+
+
+def aligned(size: int) -> np.ndarray[Any, Any]:
+    """Zeroed bytes that start on a cache line."""
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size]
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.threads = _thread_count()
+        self._no_yield = ctypes.CFUNCTYPE(ctypes.c_int)(int)
+        give_way = ctypes.CDLL(None).sched_yield if self.threads > 1 else self._no_yield
+        engine.export("tinygrad_bp_yield", ctypes.cast(give_way, _ADDRESS).value or 0)
+        x86 = platform.machine().lower() in ("x86_64", "amd64")
+        source = Template(
+            resources.files(__package__).joinpath("runtime.ll").read_text()
+        ).substitute(
+            # Where CPython keeps a tuple's items, and NumPy's C API an array's data pointer.
+            TUPLE_ITEMS=tuple.__basicsize__,
+            ARRAY_DATA=object.__basicsize__,
+            PAUSE="call void @llvm.x86.sse2.pause()" * x86,
+            PAUSE_DECLARATION="declare void @llvm.x86.sse2.pause()" * x86,
+        )
+        self.module = engine.Module(source, engine.host())
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers may outlive the interpreter
+        self.call = self._function("call", _ADDRESS, ctypes.py_object)
+        self.resume = self._function("resume", _ADDRESS, _NUMBER)
+        self.train = self._function("train", *[_ADDRESS] * 4, *[_NUMBER] * 4, _ADDRESS)
+        self._work = self._function("work", _ADDRESS, _NUMBER, _NUMBER, _NUMBER)
+        self.pool = aligned(3 * 64)
+        self._forget_workers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _function(self, name: str, *arguments: Any) -> Any:
+        return ctypes.CFUNCTYPE(_NUMBER, *arguments)(self.module.address(name))
+
+    def _forget_workers(self) -> None:
+        self.pool[:] = 0
+        self.asleep: list[Any] = list(range(1, self.threads))  # a lock each, once it is started
+
+    def wake_workers(self) -> None:
+        while self.asleep:
+            try:
+                worker = self.asleep.pop()
+            except IndexError:
+                return
+            if isinstance(worker, int):
+                threading.Thread(target=self._serve, args=(worker,), daemon=True).start()
+            else:
+                worker.release()
+
+    def _serve(self, number: int) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            self._work(self.pool.ctypes.data, number, self.threads, _PATIENCE)
+            self.asleep.append(alarm)
+            alarm.acquire()
+
+
+def _thread_count() -> int:
+    if os.name != "posix":
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores or 1, int(limit) if limit.isdigit() else MAX_THREADS))
+
+
+runtime = cache(Runtime)

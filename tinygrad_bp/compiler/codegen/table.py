@@ -1,0 +1,94 @@
+"""The native form of each elementwise op. An op that is missing here runs as a NumPy call."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.codegen import elementary
+from tinygrad_bp.compiler.codegen.builder import Val, type_name
+from tinygrad_bp.ops.noise import GOLDEN_GAMMA, MIXING
+
+
+def _extreme(relation: str, x: Val, y: Val) -> Val:
+    winner = x.compare(relation, y).select(x, y)
+    return x.isnan().select(x, winner) if x.dtype.kind == "f" else winner
+
+
+def _chain(x: Val, y: Val) -> Val:
+    return (x.compare("!=", 0) & y.compare("!=", 0)).select(x * y, 0)
+
+
+def _sign(x: Val) -> Val:
+    return x.compare(">", 0).select(1, x.compare("<", 0).select(-1, x * 0))
+
+
+def _noise(position: Val) -> Val:
+    bits = position.to(np.uint64) * GOLDEN_GAMMA
+    for shift, multiplier in MIXING:
+        bits = (bits ^ (bits >> shift)) * multiplier
+    return (bits >> 11).to(np.int64).to(np.float64) * 2.0**-53
+
+
+def _from_c(name: str, *inputs: Val) -> Val:
+    """A function of the C library, lane by lane."""
+    x = inputs[0]
+    name += "f" if x.dtype.itemsize == 4 else ""
+    result = x
+    for lane in range(x.lanes):
+        parts = [str(part.shuffle([lane]) if x.lanes > 1 else part) for part in inputs]
+        call = x.builder.call(type_name(x.dtype), name, parts)
+        if x.lanes == 1:
+            return x.new(call)
+        entry = x.builder.assign(call)
+        result = x.new(f"insertelement {result}, {type_name(x.dtype)} {entry}, i32 {lane}")
+    return result
+
+
+RELATIONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+ON_BOOLEANS: dict[str, Callable[..., Val]] = {
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_xor": operator.xor,
+    "logical_not": lambda x: x ^ 1,
+}
+ON_ANY_NUMBERS: dict[str, Callable[..., Val]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "maximum": partial(_extreme, ">"),
+    "minimum": partial(_extreme, "<"),
+    "chain": _chain,
+}
+_C_LIBRARY = {"power": "pow", **{f"arc{f}": f"a{f}" for f in ("sin", "cos", "tan", "tan2")}}
+_C_LIBRARY |= {f"arc{f}": f"a{f}" for f in ("sinh", "cosh", "tanh")}
+_C_LIBRARY |= {f: f for f in ("sin", "cos", "tan", "sinh", "cosh", "cbrt", "exp2", "log2", "log10")}
+_ELEMENTARY = ("exp", "expm1", "tanh", "log", "log1p")
+
+NATIVE: dict[str, Callable[..., Val]] = {
+    **ON_BOOLEANS,
+    **ON_ANY_NUMBERS,
+    **{name: lambda x, y, r=relation: x.compare(r, y) for name, relation in RELATIONS.items()},
+    **{name: getattr(elementary, name) for name in _ELEMENTARY},
+    **{name: partial(_from_c, c_name) for name, c_name in _C_LIBRARY.items()},
+    **{name: lambda x, f=name: x.call(f) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
+    "divide": operator.truediv,
+    "absolute": abs,
+    "sign": _sign,
+    "where": Val.select,
+    "noise": _noise,
+}
+
+# Roughly, instructions per vector.
+COST: dict[Any, int] = {"divide": 6, "sqrt": 8, "chain": 3, "noise": 20}
+COST |= dict.fromkeys(_ELEMENTARY, 25) | dict.fromkeys(_C_LIBRARY, 400)

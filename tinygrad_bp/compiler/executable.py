@@ -1,0 +1,134 @@
+"""A program as machine code: plan it, generate its functions, and run their table."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.codegen import engine
+from tinygrad_bp.compiler.codegen.builder import Machine
+from tinygrad_bp.compiler.codegen.function import SIGNATURE, Function
+from tinygrad_bp.compiler.codegen.loops import LoopNest
+from tinygrad_bp.compiler.codegen.products import TiledProduct
+from tinygrad_bp.compiler.codegen.runtime import aligned, runtime
+from tinygrad_bp.compiler.planning.fusion import Fusion
+from tinygrad_bp.compiler.planning.kernels import Kernel
+from tinygrad_bp.compiler.planning.layout import View
+from tinygrad_bp.compiler.planning.lowering import FAIL_IF, Lowering
+from tinygrad_bp.compiler.planning.schedule import allocate, schedule
+from tinygrad_bp.compiler.program import Program
+from tinygrad_bp.errors import TraceError
+
+Array = np.ndarray[Any, Any]
+
+
+class Executable:
+    """Runs on a tuple of C-contiguous arrays: the program's inputs, then its outputs.
+
+    Native code trusts their shapes and dtypes, so the caller must have checked them.
+    """
+
+    def __init__(self, program: Program, machine: Machine | None = None, guard: int = 0) -> None:
+        machine = machine or engine.host()
+        self.runtime = runtime()
+        self.array_count = program.input_count + len(program.outputs)
+        self.kernels = schedule(Fusion(Lowering(program), program.input_count).kernels)
+        functions = [_generate(kernel, machine) for kernel in self.kernels]
+        self.uses = [function.views for function in functions]
+        self.scratch_size = allocate(self.uses, guard)
+        self.calls_numpy = any(k.special is not None and k.special.on_host for k in self.kernels)
+        self.threaded = self.runtime.threads > 1 and any(f.chunks > 1 for f in functions)
+
+        texts = [function.text() for function in functions]
+        names = {text: f"kernel{number}" for number, text in enumerate(dict.fromkeys(texts))}
+        declarations = sorted({line for function in functions for line in function.declarations})
+        definitions = [f"define i64 @{name}{SIGNATURE} {text}" for text, name in names.items()]
+        self.source = "\n".join([*declarations, *definitions])
+        self.module = engine.Module(self.source, machine)
+        addresses = {text: self.module.address(name) for text, name in names.items()}
+
+        self.places = np.array([_place(view) for views in self.uses for view in views], np.int64)
+        rows, start = [], self.places.ctypes.data
+        for function, text in zip(functions, texts, strict=True):
+            rows.append(
+                (addresses[text], start, function.units, function.chunks if self.threaded else 1)
+            )
+            start += 16 * len(function.views)
+        self.rows = np.array(rows, np.int64)
+        self.idle: list[Frame] = []
+
+    def __call__(self, arrays: tuple[Array, ...]) -> None:
+        try:
+            frame = self.idle.pop()  # each thread gets scratch memory of its own
+        except IndexError:
+            frame = Frame(self)
+        if self.threaded and self.runtime.asleep:
+            self.runtime.wake_workers()
+        stopped = self.runtime.call(frame.address, arrays)
+        while stopped >= 0:
+            self.serve(stopped, frame, arrays)
+            stopped = self.runtime.resume(frame.address, stopped + 1)
+        self.idle.append(frame)
+
+    def serve(self, row: int, frame: "Frame", arrays: Sequence[Array]) -> None:
+        """Do what native code stopped for: raise its error, or run its op on NumPy."""
+        kernel = self.kernels[row]
+        params = kernel.special.params
+        if kernel.special.op is FAIL_IF:
+            raise params["error"](params["message"])
+        inputs = [frame.array(view, arrays) for view in kernel.operands]
+        inputs = [
+            x.item() if weak else x[()] for x, weak in zip(inputs, params["weak"], strict=True)
+        ]
+        step = params["step"]
+        with np.errstate(all="ignore"):
+            result = step.op(*inputs, **step.params)
+        if np.shape(result) != step.shape:
+            raise TraceError(
+                f"{step.op.name} gave shape {np.shape(result)}, and {step.shape} when it was traced. "
+                "Under jit, the shape of a result may depend on shapes, but not on values."
+            )
+        frame.array(kernel.stores[0].view, arrays)[...] = result
+
+
+class Frame:
+    """The scratch memory and the table of addresses for one call at a time."""
+
+    def __init__(self, executable: Executable) -> None:
+        self.scratch = aligned(executable.scratch_size)
+        header = [
+            executable.rows.ctypes.data,
+            len(executable.rows),
+            executable.runtime.pool.ctypes.data,
+        ]
+        header += [executable.array_count, self.scratch.ctypes.data]
+        self.table = np.array(header + [0] * executable.array_count, np.int64)
+        self.slots = self.table[len(header) :]
+        self.address = ctypes.c_void_p(self.table.ctypes.data)
+
+    def array(self, view: View, arrays: Sequence[Array]) -> Array:
+        buffer = view.buffer
+        if buffer.slot is None:
+            return view.array(
+                np.frombuffer(self.scratch, buffer.dtype, buffer.size, buffer.address)
+            )
+        return view.array(arrays[buffer.slot].reshape(-1))
+
+
+def _generate(kernel: Kernel, machine: Machine) -> Function:
+    function = Function(machine)
+    if kernel.special is None:
+        (TiledProduct if kernel.product else LoopNest)(function, kernel)
+    elif kernel.special.op is FAIL_IF:
+        function.status = function.pointer(kernel.operands[0]).load().to(np.int64)
+    else:
+        function.views = [*kernel.operands, kernel.stores[0].view]
+        function.status = function.index(1)
+    return function
+
+
+def _place(view: View) -> tuple[int, int]:
+    buffer = view.buffer
+    offset = view.offset * buffer.dtype.itemsize
+    return (0, buffer.address + offset) if buffer.slot is None else (buffer.slot + 1, offset)

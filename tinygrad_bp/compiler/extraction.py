@@ -1,0 +1,91 @@
+"""Turning the graph that a trace recorded into a program."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.compiler.program import FLOAT, LITERAL, Program, Step
+from tinygrad_bp.errors import TraceError
+from tinygrad_bp.graph import NEEDS_GRAD, Node, Variable, topological
+from tinygrad_bp.ops import dtype_of, shape_of
+
+
+class Extraction:
+    def __init__(self) -> None:
+        self.program = Program()
+        self.steps: dict[Any, int] = {}  # by node, and by the id of a constant array
+        self.constants: dict[int, np.ndarray[Any, Any]] = {}  # by input place
+        self.differentiable: set[int] = set()  # steps whose gradient reaches an outer node
+
+    def add_input(self, leaf: Node | None, value: Any) -> int:
+        """Declare the next input, for which `leaf` stood in the trace. Returns its place."""
+        step = self.program.add_input(shape_of(value), dtype_of(value))
+        self._name(leaf, step)
+        return self.program.input_count - 1
+
+    def add_numbers(self, leaves: Sequence[Node | None]) -> list[int]:
+        """Declare one input that holds many Python floats. Returns each one's step."""
+        steps = self.program.steps
+        array = self.program.add_input((len(leaves),), FLOAT)
+        for position, leaf in enumerate(leaves):
+            steps.append(Step(ops.index, (array,), {"key": (position,)}, (), FLOAT, True, True))
+            self._name(leaf, len(steps) - 1)
+        return list(range(array + 1, len(steps)))
+
+    def _name(self, leaf: Node | None, step: int) -> None:
+        if leaf is not None:
+            self.steps[leaf] = step
+            if leaf.flags & NEEDS_GRAD:
+                self.differentiable.add(step)
+
+    def add_graph(self, results: Iterable[Any]) -> None:
+        """Add the steps behind `results`."""
+        known, steps, differentiable = self.steps, self.program.steps, self.differentiable
+        for node in topological([x.node for x in results if isinstance(x, Variable)], known):
+            if node in known:
+                continue
+            op, value = node.op, node.value
+            if op is None:
+                raise TraceError(
+                    "a compiled function used a value left over from another trace. Return such a "
+                    "value from the function that computes it, and pass it in as an argument."
+                )
+            args = tuple(
+                [
+                    self._constant(x) if source is None else known[source]
+                    for source, x in zip(node.inputs, node.values, strict=True)
+                ]
+            )
+            weak, needs_grad = type(value) is float, bool(node.flags & NEEDS_GRAD)
+            shape, dtype = ((), FLOAT) if weak else (value.shape, value.dtype)
+            known[node] = len(steps)
+            if needs_grad and not differentiable.isdisjoint(args):
+                differentiable.add(len(steps))
+            steps.append(Step(op, args, node.params, shape, dtype, weak, needs_grad))
+
+    def step_of(self, x: Any) -> int:
+        return self.steps[x.node] if isinstance(x, Variable) else self._constant(x)
+
+    def _constant(self, x: Any) -> int:
+        steps = self.program.steps
+        if shape_of(x) == ():
+            weak = type(x) in (int, float)
+            dtype = FLOAT if weak and abs(x) >= 2**63 else dtype_of(x)
+            number = x if weak else x[()]
+            steps.append(Step(LITERAL, (), {"number": number}, (), dtype, weak))
+            return len(steps) - 1
+        if x.size == 1:
+            return self.program.add(
+                ops.reshape, [self._constant(x.flat[0])], x.shape, x.dtype, shape=x.shape
+            )
+        if id(x) not in self.steps:
+            self.constants[self.add_input(None, x)] = np.ascontiguousarray(x)
+            self.steps[id(x)] = len(steps) - 1
+        return self.steps[id(x)]
+
+    def stack(self, scalars: Sequence[int]) -> int:
+        add = self.program.add
+        parts = [add(ops.reshape, [step], (1,), FLOAT, shape=(1,)) for step in scalars]
+        return add(ops.concatenate, parts, (len(parts),), FLOAT, axis=0)

@@ -1,0 +1,133 @@
+"""`jit`: trace a function once for each kind of call, and run it as native code from then on."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import tree
+from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent
+from tinygrad_bp.compiler.call import EAGER, STALE, Call
+from tinygrad_bp.compiler.reach import ATOMS, Opaque
+from tinygrad_bp.compiler.trace import Trace, form_of, pure_trace
+from tinygrad_bp.graph import Variable, current_mode, operand
+from tinygrad_bp.transforms.reverse import settle_tree
+
+Function = Callable[..., Any]
+
+_VARIANTS = 4  # traces for one kind of arguments, such as one for training and one for evaluation
+_TRUSTED_AFTER = 3
+
+
+class Compiled(Opaque):
+    """A function's traces, by the kind of its arguments."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.calls = Recent(MAX_TRACES)
+        self.history = History()
+        self.refills: Counter[int] = Counter()
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        recording, watching, mapping, tracer = current_mode()
+        if tracer is not None or mapping or watching:
+            return self._eager(args, kwargs)
+        structure: tree.Structure = None  # stays None for plain arrays and floats
+        leaves: Sequence[Any] = args
+        for x in args:
+            if type(x) is not float and (type(x) is not np.ndarray or x.dtype not in _NATIVE):
+                structure = ()
+        if kwargs or structure is not None:
+            leaves, structure = tree.flatten((args, kwargs))
+            leaves = [_normalised(leaf) for leaf in leaves]
+        arrays, kinds = [], [recording, structure]
+        for x in leaves:
+            if type(x) is np.ndarray:
+                arrays.append(x if x.flags.c_contiguous else np.ascontiguousarray(x))
+                kinds += x.shape, x.dtype
+            else:
+                kinds.append(_kind(x))
+        key = tuple(kinds)
+        for call in self.calls.get(key, ()):
+            if (result := call(leaves, arrays)) is not STALE:
+                break
+        else:
+            call = self._trace(key, leaves, structure)
+            result = EAGER if call is None else call(leaves, arrays)
+        return self._eager(args, kwargs) if result is EAGER or result is STALE else result
+
+    def _eager(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return settle_tree(self.function(*args, **kwargs))
+
+    def _trace(self, key: Any, leaves: Sequence[Any], structure: tree.Structure) -> Call | None:
+        def function(stand_ins: list[Any]) -> Any:
+            args, kwargs = (
+                (stand_ins, {}) if structure is None else tree.unflatten(structure, stand_ins)
+            )
+            return self.function(*args, **kwargs)
+
+        objects = [x for x in leaves if not isinstance(x, (np.ndarray, Variable, *ATOMS))]
+        trace = pure_trace(function, leaves, [self.function, *objects], gradients=True)
+        if trace is None:
+            return None
+        earlier = self.calls.get(key, ())
+        self.history.generalise(trace)
+        self._count_refills(trace, earlier)
+        trusted = {array for array, count in self.refills.items() if count >= _TRUSTED_AFTER}
+        trace.snapshot.read_by_reference(trace.fed, trusted)
+        call = Call(trace)
+        self.calls.store(key, (call, *earlier[: _VARIANTS - 1]))
+        return call
+
+    def _count_refills(self, trace: Trace, earlier: Sequence[Call]) -> None:
+        """An array whose new contents never change the program is only read by reference."""
+        if not earlier:
+            return
+        before, now = earlier[0].snapshot.arrays, trace.snapshot.arrays
+        refilled = [k for k in trace.fed & now.keys() & before.keys() if before[k][2] != now[k][2]]
+        counts = Counter({key: self.refills[key] for key in trace.fed if key in self.refills})
+        same = refilled and trace.same_as(earlier[0].trace)
+        for key in refilled:
+            counts[key] = counts[key] + 1 if same else -(2**62)
+        self.refills = counts
+
+
+_NATIVE = set(map(np.dtype, ("f8", "f4", "i8", "i4", "u1", "?")))
+
+
+def _normalised(x: Any) -> Any:
+    """Anything array-like as an array or a node. Other objects stay as they are."""
+    if isinstance(x, Variable) or not hasattr(x, "__array__") or isinstance(x, type):
+        return x
+    x = operand(x)
+    return x if isinstance(x, Variable) else np.asarray(x)
+
+
+def _kind(x: Any) -> Any:
+    """Floats and nodes may differ from call to call. Anything else is part of the program."""
+    if type(x) is float:
+        return float
+    if isinstance(x, Variable):
+        return type(x), form_of(x.node)
+    return (type(x), x) if isinstance(x, ATOMS) else id(x)
+
+
+def jit(f: Function) -> Function:
+    """`f`, compiled to native code on its first call with each shape and dtype.
+
+    `f` may be a whole training step: parameters, `.grad` and optimizer state update on every call.
+    It gives what `f` would give, or raises a `TraceError` that names what cannot be compiled.
+    """
+    if not callable(f):
+        raise TypeError(f"jit needs a function, and got a {type(f).__name__}")
+    compiled = Compiled(f)
+    run = compiled.run
+
+    @wraps(f, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return run(args, kwargs)
+
+    call.compiled = compiled  # type: ignore[attr-defined]
+    return call

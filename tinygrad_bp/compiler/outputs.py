@@ -1,0 +1,66 @@
+"""The result of a compiled function as a node, for when it depends on something that is trained."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import compiler
+from tinygrad_bp.compiler.binding import Binding
+from tinygrad_bp.compiler.program import Program
+from tinygrad_bp.graph import Variable, stack
+from tinygrad_bp.graph.storage import snapshot
+from tinygrad_bp.ops import Op
+from tinygrad_bp.transforms import vjp
+
+
+class CompiledOutput(Op):
+    """Its rule differentiates a replay of the program, and is compiled in its turn."""
+
+    def __init__(self, program: Program, output: int) -> None:
+        step = program.outputs[output]
+        super().__init__("jit", lambda *inputs: program.replay(step, inputs), primitive=False)
+        self._pull_back: Any = None
+
+    def has_rule(self, index: int) -> bool:
+        return True
+
+    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+        return self.vjps([index], g, out, inputs, params)[0]
+
+    def vjps(
+        self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
+    ) -> list[Any]:
+        self._pull_back = self._pull_back or compiler.jit(partial(_pull_back, self))
+        return list(self._pull_back(tuple(wanted), g, *inputs))
+
+
+def _pull_back(op: Op, wanted: Sequence[int], g: Any, *inputs: Any) -> Any:
+    def replay(*chosen: Any) -> Any:
+        merged = dict(enumerate(inputs)) | dict(zip(wanted, chosen, strict=True))
+        return op.forward(*merged.values())
+
+    return vjp(replay, *[inputs[index] for index in wanted])[1](g)
+
+
+def operands_of(binding: Binding, leaves: Sequence[Any], arguments: Sequence[Any]) -> Any:
+    """The program's input nodes and their recorded values, taken before it changes any."""
+    trace = binding.trace
+    floats = [leaves[position] for position in trace.float_arguments]
+    floats += [node if name == "value" else node.gradient for node, name in binding.readers]
+    found: dict[int, Any] = dict(enumerate([*arguments, stack(floats) if floats else np.empty(0)]))
+    found |= trace.outer
+    for state, node in binding.tensors:
+        found[state.value] = node.handle()
+        if state.gradient is not None:
+            found[state.gradient] = node.gradient if state.needs_gradient else np.empty(0)
+    inputs, values = [], []
+    for place in range(trace.program.input_count):
+        x = found.get(place)
+        inputs.append(x.node if isinstance(x, Variable) else None)
+        if x is None:
+            values.append(trace.constants[place])
+        else:
+            values.append(x.node.recorded() if isinstance(x, Variable) else snapshot(np.asarray(x)))
+    return tuple(inputs), tuple(values)

@@ -1,0 +1,1 @@
+"""From a program to an ordered list of fused kernels."""

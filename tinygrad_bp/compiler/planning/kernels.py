@@ -1,0 +1,91 @@
+"""A kernel: one pass over an index space, with everything that was fused into it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp.compiler.codegen.table import COST
+from tinygrad_bp.compiler.planning.layout import View
+from tinygrad_bp.ops.op import Shape
+
+
+class Instruction(NamedTuple):
+    """`name` is an elementwise op, "cast", "literal", "load" or "product"."""
+
+    name: str
+    dtype: np.dtype[Any]
+    args: tuple[int, ...] = ()  # earlier instructions
+    detail: Any = None  # a literal's number, or the view that a load reads
+
+
+class Store(NamedTuple):
+    value: int
+    view: View
+    how: str = "assign"  # or "increment", or the reduction "add", "maximum" or "minimum"
+
+
+class Product(NamedTuple):
+    """The operands have the kernel's axes, and then the axis that is summed over."""
+
+    a: View
+    b: View
+    careful: bool  # a zero factor makes its term zero
+    scratch: list[View]  # filled in when the code is generated
+
+
+@dataclass(eq=False)
+class Kernel:
+    shape: Shape  # has no axis of length one
+    body: list[Instruction] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)
+    reduced: Shape = ()  # the axes that its reductions run over
+    product: Product | None = None
+    special: Any = None  # the term of a kernel that is no loop: a NumPy call, a check or a table
+    operands: list[View] = field(default_factory=list)  # of a special kernel
+
+    after: set["Kernel"] = field(default_factory=set)
+    level: int = 0  # above that of each kernel in `after`
+    awaited: bool = False  # whether it is in another's `after`, which fixes its level
+
+    def can_follow(self, others: set["Kernel"]) -> bool:
+        """Whether waiting for `others` is sure to make no cycle."""
+        return self not in others and (
+            not self.awaited or all(k.level < self.level for k in others)
+        )
+
+    def follow(self, others: Any) -> None:
+        for other in others:
+            self.after.add(other)
+            other.awaited = True
+            self.level = max(self.level, other.level + 1)
+
+    def emit(self, instruction: Instruction) -> int:
+        self.body.append(instruction)
+        return len(self.body) - 1
+
+    def loads(self) -> list[View]:
+        return [x.detail for x in self.body if x.name == "load"]
+
+    def reads(self) -> Iterator[View]:
+        views = [*self.loads(), *self.operands, *(self.product or ())[:2]]
+        yield from views
+        yield from (x.rows for x in (*views, *[s.view for s in self.stores]) if x.rows)
+
+    def cost(self) -> int:
+        """Roughly, instructions per vector."""
+        return sum(COST.get(x.name, 1) for x in self.body if x.name != "literal") + len(self.stores)
+
+    def axis_order(self) -> list[int]:
+        """Outermost first, as the largest array that it reads lies in memory."""
+        axes = list(range(len(self.shape)))
+        full = [view for view in self.loads() if all(view.strides) and not view.rows]
+        if self.product is None and full:
+            axes.sort(key=lambda axis: -abs(full[0].strides[axis]))
+        return axes
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)

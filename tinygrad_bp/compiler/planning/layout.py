@@ -1,0 +1,86 @@
+"""Where an array lives: a buffer, an offset and strides. Slices and transposes cost nothing."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tinygrad_bp.ops.op import Shape
+
+_ORIGIN = np.empty(1, np.uint8)
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: np.dtype[Any]
+    size: int
+    slot: int | None = None  # its place among the call's arrays; None for scratch memory
+    replaces: "Buffer | None" = None  # the input that it updates, in place if the order allows
+    writers: list[Any] = field(default_factory=list)  # the kernels that must run before a read
+    address: int = 0  # in bytes, from the start of the scratch memory
+
+
+class View(NamedTuple):
+    """Offsets and strides count entries. `rows` holds row numbers that add `row_stride` each."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    rows: "View | None" = None
+    row_stride: int = 0
+
+    def rearranged(self, function: Callable[[Any], Any]) -> "View":
+        """The view that `function` takes of an array. NumPy works it out, on no memory at all."""
+        model = function(as_strided(_ORIGIN, self.shape, self.strides))
+        moved = model.__array_interface__["data"][0] - _ORIGIN.__array_interface__["data"][0]
+        return View(self.buffer, model.shape, model.strides, self.offset + moved)
+
+    def at(self, key: tuple[Any, ...]) -> "View":
+        return self.rearranged(lambda x: x[key if Ellipsis in key else (*key, ...)])
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """None if the entries would have to be copied."""
+        if squeezed(shape) == squeezed(self.shape):
+            kept = iter(s for s, n in zip(self.strides, self.shape, strict=True) if n != 1)
+            return self._replace(
+                shape=shape, strides=tuple(0 if n == 1 else next(kept) for n in shape)
+            )
+        try:
+            return self.rearranged(lambda x: x.reshape(shape, copy=False))
+        except ValueError:
+            return None
+
+    def over(self, shape: Shape) -> "View":
+        """Broadcast to `shape`, without its axes of length one."""
+        extra = len(shape) - len(self.shape)
+        own = [s if n != 1 else 0 for s, n in zip(self.strides, self.shape, strict=True)]
+        padded = [0] * extra + own[max(-extra, 0) :]
+        strides = tuple(s for s, n in zip(padded, shape, strict=True) if n != 1)
+        rows = self.rows and self.rows.over(shape)
+        return self._replace(shape=squeezed(shape), strides=strides, rows=rows)
+
+    def array(self, memory: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """The entries, given the flat array that the buffer is."""
+        strides = [stride * memory.itemsize for stride in self.strides]
+        return as_strided(memory[self.offset :], self.shape, strides)
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1) if 1 in shape else shape
+
+
+def dense(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> View:
+    """A whole buffer, with its axes in `order` from outermost to innermost."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= shape[axis]
+    return View(buffer, shape, tuple(strides))
+
+
+def scratch(shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None = None) -> View:
+    return dense(Buffer(dtype, math.prod(shape)), shape, order)

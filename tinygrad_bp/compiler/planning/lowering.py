@@ -1,0 +1,170 @@
+"""From a program's steps to terms that all have a native form, or else run on NumPy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.compiler.planning.terms import BOOL, NoNativeForm, Term, Terms
+from tinygrad_bp.compiler.program import INPUT, LITERAL, Program, Step
+from tinygrad_bp.ops import Elementwise, Op
+from tinygrad_bp.ops.op import Shape
+from tinygrad_bp.ops.requirements import check
+
+INT = np.dtype(np.int64)
+
+
+def _internal(name: str) -> Op:
+    return Op(name, lambda: None, primitive=False)
+
+
+ADD_AT = _internal("add_at")  # (x, part): x with `part` added at params["key"]
+# Rows are counted along the first axis, and must be in range.
+TAKE_ROWS = _internal("take_rows")  # (x, rows)
+ADD_ROWS = _internal("add_rows")  # (part, rows): zeros with `part` added at those rows
+FAIL_IF = _internal("fail_if")  # (flag,): raises params["error"](params["message"])
+SCALAR_TABLE = _internal("scalar_table")  # see scalar_table.py
+
+VIEWS = (ops.reshape, ops.transpose, ops.broadcast_to, ops.index, ops.windows)
+REDUCTIONS = (ops.reduce_sum, ops.reduce_max, ops.reduce_min)
+_COPIES = (ops.embed, ops.put, ops.concatenate, ops.overlap_add)
+
+# From this many multiply-adds, a product goes to BLAS, which blocks for every level of cache.
+BLAS_FROM = 2**31
+
+
+class Lowering(Terms):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.checks: list[Term] = []
+        terms: list[Term] = []
+        for step in program.steps:
+            args = [terms[arg] for arg in step.args]
+            try:
+                terms.append(self._lower(step, args, [program.steps[arg] for arg in step.args]))
+            except NoNativeForm:
+                weak = [program.steps[arg].weak for arg in step.args]
+                term = Term(
+                    _internal(step.op.name),
+                    args,
+                    step.shape,
+                    step.dtype,
+                    {"step": step, "weak": weak},
+                )
+                term.on_host = True
+                self.made[term] = term
+                terms.append(term)
+        self.checks += [terms[number] for number in program.checks]
+        self.outputs = [terms[number] for number in program.outputs]
+        self.updates = {place: terms[number] for place, number in program.updates.items()}
+
+    def _lower(self, step: Step, args: list[Term], sources: Sequence[Step]) -> Term:
+        op, _, params, shape, dtype, *_ = step
+        if op is LITERAL:
+            return self.literal(params["number"], dtype)
+        if op is INPUT or op is SCALAR_TABLE:
+            return self.make(op, args, shape, dtype, **params)
+        if 0 in shape or not all(x.size for x in args) or (dtype.kind, dtype.itemsize) == ("f", 2):
+            raise NoNativeForm
+        if op is ops.add and args[0].shape == args[1].shape and args[0].dtype == args[1].dtype:
+            if (total := self._add_embedded(*args)) is not None:
+                return total
+        if isinstance(op, Elementwise):
+            result = self.apply(op, args, _computing_dtype(step, sources))
+            return self.broadcast(self.cast(result, dtype), shape)
+        if op is ops.cast:
+            return self.cast(args[0], dtype)
+        if op is ops.reshape:
+            return self.reshape(args[0], shape)
+        if op is ops.broadcast_to:
+            return self.broadcast(args[0], shape)
+        if op in VIEWS or op is TAKE_ROWS:
+            return self.make(op, args, shape, dtype, **params)
+        if op in _COPIES and (dtype.kind == "f" or op is not ops.overlap_add):
+            return self.make(op, [self.cast(x, dtype) for x in args], shape, dtype, **params)
+        if op in REDUCTIONS and dtype.kind != "b":
+            return self._reduce(op, self.cast(args[0], dtype), params["axis"], shape)
+        if op in (ops.matmul, ops.chain_matmul) and dtype.kind == "f":
+            return self._product(op, self.cast(args[0], dtype), self.cast(args[1], dtype), shape)
+        if op is ops.gather:
+            x, indices = args[0], args[1:]
+            rows = self._rows(indices, x.shape)
+            x = self.reshape(x, (math.prod(x.shape[: len(indices)]), *x.shape[len(indices) :]))
+            return self.make(TAKE_ROWS, (x, rows), shape, dtype)
+        if op is ops.scatter and dtype.kind == "f":
+            count = len(args) - 1
+            flat = (math.prod(shape[:count]), *shape[count:])
+            rows = self._rows(args[1:], shape)
+            return self.reshape(self.make(ADD_ROWS, (args[0], rows), flat, dtype), shape)
+        if op is check:
+            return self._require(self.cast(args[0], BOOL), **params)
+        raise NoNativeForm
+
+    def _add_embedded(self, x: Term, y: Term) -> Term | None:
+        """The gradient of a slice is added where it belongs, not padded with zeros first."""
+        if y.op is not ops.embed:
+            return self._add_embedded(y, x) if x.op is ops.embed else None
+        key = y.params["key"]
+        if x.op in (ops.embed, ADD_AT) and x.params["key"] == key:
+            part = self.apply(ops.add, (x.args[-1], y.args[0]), x.dtype)
+            return self.make(x.op, (*x.args[:-1], part), x.shape, x.dtype, **x.params)
+        return self.make(ADD_AT, (x, y.args[0]), x.shape, x.dtype, key=key)
+
+    def _reduce(self, op: Op, x: Term, axis: Shape, shape: Shape) -> Term:
+        axis = tuple(i for i in axis if x.shape[i] > 1)
+        kept = tuple(1 if i in axis else n for i, n in enumerate(x.shape))
+        return self.reshape(self.make(op, (x,), kept, x.dtype, axis=axis) if axis else x, shape)
+
+    def _product(self, op: Op, a: Term, b: Term, shape: Shape) -> Term:
+        a = self.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
+        b = self.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+        (m, k), n = a.shape[-2:], b.shape[-1]
+        full = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n)
+        rows = math.prod(full[:-1]) if len(b.shape) == 2 else m
+        if min(rows, k, n) > 1:
+            if math.prod(full) * k >= BLAS_FROM:
+                raise NoNativeForm
+            return self.reshape(self.make(op, (a, b), full, a.dtype), shape)
+        # A product with a vector has nothing to tile: it is one multiplication and one sum.
+        a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, k, n))
+        times = ops.multiply if op is ops.matmul else ops.chain
+        terms = self.broadcast(self.apply(times, (a, b), a.dtype), (*full[:-1], k, n))
+        return self._reduce(ops.reduce_sum, terms, (len(full) - 1,), shape)
+
+    def _rows(self, indices: Sequence[Term], shape: Shape) -> Term:
+        """Indices of the leading axes as row numbers. One out of range fails, and reads row 0."""
+        rows = self.literal(0, INT)
+        for axis, (index, length) in enumerate(zip(indices, shape, strict=False)):
+
+            def apply(op: Op, *args: Any) -> Term:
+                return self.apply(op, args, INT)
+
+            index = apply(
+                ops.where, apply(ops.less, index, 0), apply(ops.add, index, length), index
+            )
+            valid = apply(
+                ops.logical_and, apply(ops.greater_equal, index, 0), apply(ops.less, index, length)
+            )
+            message = f"an index is out of bounds for axis {axis} with size {length}"
+            self.checks.append(self._require(valid, IndexError, message))
+            index = apply(ops.where, valid, index, 0)
+            rows = apply(ops.add, apply(ops.multiply, rows, length), index) if axis else index
+        return self.broadcast(rows, np.broadcast_shapes(*[index.shape for index in indices]))
+
+    def _require(self, condition: Term, error: type[Exception], message: str) -> Term:
+        failed = self.cast(self.apply(ops.logical_not, (condition,), BOOL), np.dtype(np.int32))
+        count = self._reduce(ops.reduce_max, failed, tuple(range(len(failed.shape))), ())
+        return self.make(FAIL_IF, (count,), (), BOOL, error=error, message=message)
+
+
+def _computing_dtype(step: Step, sources: Sequence[Step]) -> np.dtype[Any]:
+    """The result's dtype; for a test, such as a comparison, the one that its inputs meet in."""
+    if step.dtype != BOOL or step.op is ops.where:
+        return step.dtype
+    examples = [source.dtype.type(0) for source in sources]
+    weak = [x.item() if source.weak else x for x, source in zip(examples, sources, strict=True)]
+    dtype = np.result_type(*weak)
+    # A Python integer is compared exactly, even if it does not fit the array's type.
+    return INT if dtype.kind in "iu" and any(source.weak for source in sources) else dtype

@@ -1,0 +1,179 @@
+"""A program as a graph of terms: dtypes explicit, composites opened, equal work shared.
+
+Every rewrite here keeps NaNs and infinities where they were.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.compiler.codegen.table import NATIVE, ON_ANY_NUMBERS, ON_BOOLEANS, RELATIONS
+from tinygrad_bp.compiler.program import LITERAL, frozen
+from tinygrad_bp.ops import Elementwise, Op, Operators
+from tinygrad_bp.ops.op import Shape
+
+BOOL = np.dtype(bool)
+_PREDICATES = (ops.isnan, ops.isinf, ops.isfinite)
+_MAX_UNROLLED_POWER = 16
+
+
+class Term:
+    """`on_host` marks an op that NumPy must run; `params` then holds its step."""
+
+    __slots__ = ("args", "dtype", "on_host", "op", "params", "shape", "size")
+
+    def __init__(
+        self, op: Op, args: Sequence["Term"], shape: Shape, dtype: Any, params: dict[str, Any]
+    ) -> None:
+        self.op, self.args, self.shape, self.dtype, self.params = op, args, shape, dtype, params
+        self.size = math.prod(shape)
+        self.on_host = False
+
+    @property
+    def number(self) -> Any:
+        return self.params["number"] if self.op is LITERAL else None
+
+    @property
+    def elementwise(self) -> bool:
+        return not self.on_host and (isinstance(self.op, Elementwise) or self.op is ops.cast)
+
+
+class NoNativeForm(Exception):
+    pass
+
+
+class Terms:
+    """Makes terms, each once."""
+
+    def __init__(self) -> None:
+        self.made: dict[Any, Term] = {}
+
+    def make(
+        self, op: Op, args: Sequence[Term], shape: Shape, dtype: Any, /, **params: Any
+    ) -> Term:
+        key = (op, tuple(args), shape, dtype, frozen(params) if params else None)
+        if key not in self.made:
+            self.made[key] = Term(op, args, shape, dtype, params)
+        return self.made[key]
+
+    def literal(self, number: Any, dtype: np.dtype[Any]) -> Term:
+        with np.errstate(all="ignore"):
+            number = np.asarray(number).astype(dtype).item()
+        return self.make(LITERAL, (), (), dtype, number=number, text=repr(number))
+
+    def broadcast(self, x: Term, shape: Shape) -> Term:
+        if x.size == math.prod(shape):
+            return self.reshape(x, shape)
+        return self.make(ops.broadcast_to, (_unbroadcast(x),), shape, x.dtype)
+
+    def reshape(self, x: Term, shape: Shape) -> Term:
+        x = x.args[0] if x.op is ops.reshape else x
+        if x.op is ops.broadcast_to and x.args[0].shape == ():
+            return self.broadcast(x.args[0], shape)
+        return x if x.shape == shape else self.make(ops.reshape, (x,), shape, x.dtype)
+
+    def cast(self, x: Term, dtype: np.dtype[Any]) -> Term:
+        if x.dtype == dtype:
+            return x
+        if x.op is LITERAL:
+            return self.literal(x.number, dtype)
+        core = _unbroadcast(x)
+        if core is not x:
+            return self.broadcast(self.cast(core, dtype), x.shape)
+        return self.make(ops.cast, (x,), x.shape, dtype)
+
+    def apply(self, op: Op, args: Sequence[Any], dtype: np.dtype[Any]) -> Term:
+        """An elementwise op that computes in `dtype`, at the smallest shape that it can."""
+        assert isinstance(op, Elementwise)
+        parts = [_unbroadcast(x) if isinstance(x, Term) else self.literal(x, dtype) for x in args]
+        if op in (ops.identity, ops.detach, ops.pin):
+            return parts[-1]
+        if op is ops.indicator:
+            return self.cast(self.cast(parts[0], BOOL), dtype)
+        if op.name in ON_BOOLEANS:
+            dtype = BOOL
+        parts = [
+            self.cast(x, BOOL if op is ops.where and i == 0 else dtype) for i, x in enumerate(parts)
+        ]
+        if (op.body is not None and op.name not in NATIVE) or isinstance(op, ops.Composite):
+            if (dtype.kind != "f" and op not in _PREDICATES) or op.body is None:
+                raise NoNativeForm
+            dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
+            result = op.body(*[_Symbol(self, self.cast(x, dtype), dtype) for x in parts])
+            return result.term if isinstance(result, _Symbol) else self.literal(result, dtype)
+        is_test = op.name in RELATIONS or op.name in ON_BOOLEANS
+        if all(x.op is LITERAL for x in parts):
+            with np.errstate(all="ignore"):
+                number = op.forward(*[x.dtype.type(x.number) for x in parts])
+            return self.literal(number, BOOL if is_test else dtype)
+        if dtype.kind == "f" and (simpler := self._rewrite(op, parts, dtype)) is not None:
+            return simpler
+        on_integers = op.name in ON_ANY_NUMBERS and dtype.kind != "b"
+        if op.name not in NATIVE or not (
+            dtype.kind == "f" or is_test or on_integers or op is ops.where
+        ):
+            raise NoNativeForm
+        shapes = {x.shape for x in parts} - {()}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        return self.make(op, parts, shape, BOOL if is_test else dtype)
+
+    def _rewrite(self, op: Op, parts: Sequence[Term], dtype: np.dtype[Any]) -> Term | None:
+        def apply(op: Op, *args: Any) -> Term:
+            return self.apply(op, args, dtype)
+
+        x, y = parts[0], parts[-1]
+        if op is ops.negative and x.op is ops.negative:
+            return x.args[0]
+        if op is ops.sech2:  # from the tanh that the forward pass has, with no division
+            near_one = apply(ops.add, apply(ops.absolute, apply(ops.tanh, x)), 1)
+            decay = apply(ops.exp, apply(ops.multiply, apply(ops.absolute, x), -2))
+            return apply(ops.multiply, decay, apply(ops.power, near_one, 2))
+        if op is ops.power and y.op is LITERAL:
+            return self._power(x, y.number, dtype)
+        if op is ops.divide and y.op is LITERAL and abs(math.frexp(y.number)[0]) == 0.5:
+            return apply(ops.multiply, x, 1 / y.number) if 1e-30 < abs(y.number) < 1e30 else None
+        if op is ops.chain or op is ops.multiply:
+            for factor, other in ((x, y), (y, x)):
+                if factor.number in (1, -1):
+                    return other if factor.number == 1 else apply(ops.negative, other)
+                if op is ops.chain and factor.op is LITERAL and math.isfinite(factor.number):
+                    return apply(ops.multiply, x, y) if factor.number else factor
+                if op is ops.chain and factor.op is ops.cast and factor.args[0].dtype == BOOL:
+                    return apply(ops.where, factor.args[0], other, 0)
+        return None
+
+    def _power(self, x: Term, exponent: float, dtype: np.dtype[Any]) -> Term | None:
+        if exponent < 0 and (positive := self._power(x, -exponent, dtype)) is not None:
+            if exponent == -0.5:
+                return self.apply(
+                    ops.divide, (1, self.apply(ops.absolute, (positive,), dtype)), dtype
+                )
+            return self._power(self.apply(ops.divide, (1, x), dtype), -exponent, dtype)
+        if exponent == 0.5:
+            return self.apply(ops.sqrt, (x,), dtype)
+        if not 0 <= exponent <= _MAX_UNROLLED_POWER or exponent % 1:
+            return None
+        if exponent < 2:
+            return x if exponent else self.literal(1, dtype)
+        halves = [self._power(x, n, dtype) for n in (exponent // 2, exponent - exponent // 2)]
+        return self.apply(ops.multiply, halves, dtype)
+
+
+def _unbroadcast(x: Term) -> Term:
+    if x.op is ops.reshape and x.args[0].op is LITERAL:
+        return x.args[0]
+    return x.args[0] if x.op is ops.broadcast_to else x
+
+
+class _Symbol(Operators):
+    """What a composite's body runs on, to be inlined."""
+
+    def __init__(self, terms: Terms, term: Term, dtype: np.dtype[Any]) -> None:
+        self.terms, self.term, self.dtype = terms, term, dtype
+
+    def apply(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        parts = [x.term if isinstance(x, _Symbol) else x for x in args]
+        return _Symbol(self.terms, self.terms.apply(op, parts, self.dtype), self.dtype)

@@ -1,0 +1,87 @@
+"""A traced function as a flat list of steps, with no example values left in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.graph.mode import current_mode, mode
+from tinygrad_bp.ops import Op
+from tinygrad_bp.ops.op import Shape
+
+FLOAT = np.dtype(np.float64)
+
+INPUT = Op("input", lambda: None, primitive=False)  # the array at params["place"]
+LITERAL = Op("literal", lambda number: number, primitive=False)
+
+
+class Step(NamedTuple):
+    op: Op
+    args: tuple[int, ...]  # earlier steps
+    params: dict[str, Any]
+    shape: Shape
+    dtype: np.dtype[Any]
+    weak: bool = False  # a Python number, which takes the dtype of the array that it meets
+    needs_grad: bool = False
+
+
+@dataclass
+class Program:
+    steps: list[Step] = field(default_factory=list)
+    input_count: int = 0
+    outputs: list[int] = field(default_factory=list)  # each goes to an array of its own
+    updates: dict[int, int] = field(default_factory=dict)  # an input's place: its new value
+    checks: list[int] = field(default_factory=list)  # run for the errors that they may raise
+
+    def add(self, op: Op, args: Sequence[int], shape: Shape, dtype: Any, /, **params: Any) -> int:
+        self.steps.append(Step(op, tuple(args), params, shape, np.dtype(dtype)))
+        return len(self.steps) - 1
+
+    def add_input(self, shape: Shape, dtype: Any) -> int:
+        self.input_count += 1
+        return self.add(INPUT, (), shape, dtype, place=self.input_count - 1)
+
+    def structure(self) -> tuple[Any, ...]:
+        """Everything but the literals' numbers, as a key."""
+        steps = [
+            (op, args, frozen(params) if params and op is not LITERAL else None, *rest)
+            for op, args, params, *rest in self.steps
+        ]
+        return tuple(steps), tuple(self.outputs), tuple(self.updates.items()), tuple(self.checks)
+
+    def literals(self) -> dict[int, Any]:
+        return {i: step.params["number"] for i, step in enumerate(self.steps) if step.op is LITERAL}
+
+    def replay(self, output: int, inputs: Sequence[Any]) -> Any:
+        """One output, computed op by op on arrays or nodes."""
+        needed = {output}
+        for number in range(output, -1, -1):
+            if number in needed:
+                needed.update(self.steps[number].args)
+        recording = current_mode().recording
+        values: dict[int, Any] = {}
+        for number in sorted(needed):
+            op, args, params, _, dtype, weak, needs_grad = self.steps[number]
+            if op is INPUT:
+                values[number] = inputs[params["place"]]
+                continue
+            with mode(recording=recording and needs_grad):
+                value = op(*[values[arg] for arg in args], **params)
+                keep = (weak and op is LITERAL) or ops.dtype_of(value) == dtype
+                values[number] = value if keep else ops.cast(value, dtype=dtype)
+        return values[output]
+
+
+def frozen(x: Any) -> Any:
+    """A hashable stand-in for an op's parameters."""
+    if isinstance(x, dict):
+        return tuple([(name, frozen(value)) for name, value in x.items()])
+    if isinstance(x, tuple | list):
+        return tuple(map(frozen, x))
+    if isinstance(x, slice):
+        return slice, x.start, x.stop, x.step
+    if isinstance(x, np.ndarray):
+        return x.shape, x.dtype, x.tobytes()
+    return x if type(x) is int else (type(x), x if type(x).__hash__ else id(x))

@@ -1,0 +1,260 @@
+"""One trace of a function: its program, and where each of the program's inputs comes from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp import ops, tree
+from tinygrad_bp.compiler.extraction import Extraction
+from tinygrad_bp.compiler.reach import ATOMS
+from tinygrad_bp.compiler.snapshot import Snapshot
+from tinygrad_bp.compiler.tracer import UNTOUCHED, Shadow, Tracer, traced_leaf, unwrapped
+from tinygrad_bp.errors import TraceError
+from tinygrad_bp.graph import NEEDS_GRAD, Node, Value, Variable, operand
+from tinygrad_bp.graph.mode import mode
+from tinygrad_bp.graph.storage import ArrayNode
+from tinygrad_bp.ops.requirements import traced_checks
+
+# Code that names one of these may give something new each time, from state that no snapshot sees.
+_UNREPEATABLE = {"default_rng", "RandomState", "SeedSequence", "Random", "SystemRandom", "urandom"}
+_UNREPEATABLE |= {
+    "PCG64",
+    "time",
+    "time_ns",
+    "perf_counter",
+    "monotonic",
+    "now",
+    "secrets",
+    "uuid4",
+}
+_UNREPEATABLE |= {"rand", "randn", "seed"}
+
+
+class State(NamedTuple):
+    """An outer `Value` or `Tensor`, and what the program does with it."""
+
+    handle: Any  # or, for an argument, its position
+    form: tuple[Any, ...]
+    value: int  # its place among the inputs; for a `Value`, among the numbers
+    writes_value: bool
+    gradient: int | None
+    needs_gradient: bool | None  # whether it must come with one; None if that is not read
+    leaves_gradient: bool | None  # whether it is left with one; None if that is not written
+
+
+class Result(NamedTuple):
+    output: int | None  # None for a result that depends on nothing traced
+    fixed: Any = None
+    is_value: bool = False
+    differentiable: bool = False
+
+
+def form_of(node: Node) -> tuple[Any, ...]:
+    """What a trace has assumed of a node."""
+    value = node.value
+    return ops.shape_of(value), ops.dtype_of(value), node.flags & NEEDS_GRAD, node.op is None
+
+
+class Trace:
+    """The inputs are the array arguments, then the numbers, then `outer` and `constants`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        leaves: Sequence[Any],
+        snapshot: Snapshot,
+        gradients: bool,
+    ) -> None:
+        """Run `function(stand-ins for leaves)`. Without `gradients`, unread ones are not stored."""
+        self.snapshot = snapshot
+        tracer = Tracer(snapshot.reach.arrays)
+        arguments = [_stand_in(leaf) for leaf in leaves]
+        before = [x.node if isinstance(x, Variable) else None for x in arguments]
+        checks: list[Any] = []
+        token = traced_checks.set(checks)
+        try:
+            with mode(tracer=tracer):
+                results, self.structure = tree.flatten(function(list(arguments)))
+                results = [tracer.read(_checked_result(x)) for x in results]
+        finally:
+            traced_checks.reset(token)
+        if any(
+            node and x.node is not node
+            for x, node in zip(arguments, before, strict=True)
+            if hasattr(x, "_view")
+        ):
+            raise TraceError(
+                "a compiled function cannot write into an argument. Write x = x - 1 for x -= 1, or "
+                "start with x = x.copy()."
+            )
+        self.ran_backward = tracer.ran_backward
+        self.fed = {key for x, _ in tracer.arrays.values() for key in (id(x), id(x.base))}
+        positions = {id(x): position for position, x in enumerate(arguments)}
+        self._extract(tracer, leaves, before, positions, results, checks, gradients)
+
+    def _extract(
+        self,
+        tracer: Tracer,
+        leaves: Sequence[Any],
+        nodes: Sequence[Any],
+        positions: dict[int, int],
+        results: Sequence[Any],
+        checks: Sequence[Any],
+        gradients: bool,
+    ) -> None:
+        extraction = Extraction()
+        program = self.program = extraction.program
+        self.array_arguments = [
+            i for i, x in enumerate(leaves) if isinstance(x, np.ndarray | np.generic)
+        ]
+        self.float_arguments = [i for i, x in enumerate(leaves) if type(x) is float]
+        for position in self.array_arguments:
+            extraction.add_input(nodes[position], leaves[position])
+
+        shadows = tracer.finish()
+        for shadow in shadows:
+            if not gradients and shadow.grad_read in (UNTOUCHED, None):
+                shadow.grad = shadow.grad if shadow.grad is UNTOUCHED else None
+        numbers = [nodes[position] for position in self.float_arguments]
+        new_numbers: dict[int, Any] = {}
+        updates: dict[int, Any] = {}
+
+        def add_number(leaf: Any, example: Any) -> int:
+            numbers.append(leaf)
+            return len(numbers) - 1
+
+        def handle(shadow: Shadow) -> Any:
+            return positions.get(id(shadow.handle), shadow.handle)
+
+        scalars = [shadow for shadow in shadows if isinstance(shadow.handle, Value)]
+        self.scalars = [_state(s, handle(s), add_number, new_numbers) for s in scalars]
+        number_steps = extraction.add_numbers(numbers)
+        tensors = [shadow for shadow in shadows if not isinstance(shadow.handle, Value)]
+        self.tensors = [_state(s, handle(s), extraction.add_input, updates) for s in tensors]
+        self.outer = {extraction.add_input(leaf, x): x for x, leaf in tracer.arrays.values()}
+
+        extraction.add_graph([*checks, *results, *new_numbers.values(), *updates.values()])
+        program.checks = [extraction.step_of(x) for x in checks]
+        if new_numbers:
+            for position, x in new_numbers.items():
+                number_steps[position] = extraction.step_of(x)
+            program.updates[len(self.array_arguments)] = extraction.stack(number_steps)
+        program.updates |= {place: extraction.step_of(x) for place, x in updates.items()}
+        self.results = []
+        for x in results:
+            if isinstance(x, Variable):
+                step = extraction.step_of(x)
+                result = Result(
+                    len(program.outputs),
+                    None,
+                    isinstance(x, Value),
+                    step in extraction.differentiable,
+                )
+                program.outputs.append(step)
+            self.results.append(result if isinstance(x, Variable) else Result(None, x))
+        self.constants = extraction.constants
+        self.key = program.structure()
+
+    def same_as(self, other: "Trace") -> bool:
+        """Whether both compute the same, constants included."""
+
+        def fixed(trace: Trace) -> list[Any]:
+            numbers = trace.program.literals().values()
+            values = [*numbers, *trace.constants.values(), *[x.fixed for x in trace.results]]
+            return [x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in values]
+
+        return self.key == other.key and fixed(self) == fixed(other)
+
+
+def _state(
+    shadow: Shadow, handle: Any, add: Callable[[Any, Any], int], writes: dict[int, Any]
+) -> State:
+    example = shadow.leaf.value
+    place, gradient_place = add(shadow.leaf, example), None
+    if shadow.new_value is not None:
+        writes[place] = shadow.new_value
+    read = None if shadow.grad_read is UNTOUCHED else shadow.grad_read
+    gradient = unwrapped(shadow.grad)
+    if gradient is None and type(example) is float:
+        gradient = 0.0
+    leaves_gradient = None if gradient is UNTOUCHED else gradient is not None
+    if read is not None or leaves_gradient:
+        gradient_place = add(read, example)
+    if gradient_place is not None and leaves_gradient:
+        writes[gradient_place] = gradient
+    needs_gradient = None if shadow.grad_read is UNTOUCHED else read is not None
+    form = form_of(shadow.handle.node)
+    return State(
+        handle, form, place, place in writes, gradient_place, needs_gradient, leaves_gradient
+    )
+
+
+def _stand_in(x: Any) -> Any:
+    """A traced node for a float or an array, and for a node a copy that nothing else can reach."""
+    if isinstance(x, Variable):
+        node = x.node
+        kind = Value.constant if isinstance(x, Value) else ArrayNode
+        copy = kind(node.recorded(), node.flags & NEEDS_GRAD)
+        copy.gradient, copy.label = node.gradient, node.label
+        if node.op is not None:
+            copy.link(ops.identity, (None,), (copy.value,), {})
+        return copy.handle()
+    if type(x) is not float and not isinstance(x, np.ndarray | np.generic):
+        return x
+    leaf = traced_leaf(x)
+    leaf.link(ops.identity, (None,), (x,), {})  # so that `x += 1` on a number makes a new one
+    return leaf.handle()
+
+
+def _checked_result(x: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return operand(x)
+    if not isinstance(x, (Variable, *ATOMS)):
+        raise TraceError(
+            f"a compiled function returned a {type(x).__name__}. It may return numbers, arrays and "
+            "nodes, in lists, tuples, named tuples and dicts."
+        )
+    return x
+
+
+def pure_trace(
+    function: Callable[..., Any], leaves: Sequence[Any], roots: Sequence[Any], gradients: bool
+) -> Trace | None:
+    """A trace that stands for every call. None if this one call is unlike those after it."""
+    start = Snapshot(roots)
+    if start.reach.iterators and not start.reach.names.isdisjoint(("next", "__next__")):
+        raise TraceError(
+            f"the function advances the iterator `{start.reach.iterators[0]}`, which compiled code "
+            "would do only once. Call next() outside, and pass the item as an argument."
+        )
+    try:
+        first = Trace(function, leaves, start, gradients)
+        if start.used_generator():
+            raise TraceError(_RANDOM)
+        changed = start.changed_reference() or start.changed_array()
+        if not changed and start.reach.names.isdisjoint(_UNREPEATABLE):
+            return first
+        middle = Snapshot(roots)
+        second = Trace(function, leaves, middle, gradients)
+        if path := middle.changed_reference() or middle.changed_array():
+            raise TraceError(
+                f"the function changes `{path}` each time it runs, and compiled code would not. "
+                "Return the value and store it outside the function. Parameters, .grad, optimizer "
+                "state and buffers do update on every call."
+            )
+        if first.same_as(second):
+            return second
+        if not changed:
+            raise TraceError(_RANDOM)
+    except BaseException:
+        start.restore()
+        raise
+    start.restore()
+    return None
+
+
+_RANDOM = (
+    "the function draws random numbers or reads the clock, and compiled code would repeat the same "
+    "ones. Draw them outside and pass them as an argument; nn.Dropout works as it is."
+)

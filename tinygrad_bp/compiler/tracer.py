@@ -1,0 +1,208 @@
+"""Running a function once so that it changes nothing, and keeping what it would have changed.
+
+Every node from outside gets a shadow in the trace. Reads and writes of `.data` and `.grad` go to
+the shadow, so afterwards the shadows tell which state the function reads and what it leaves.
+"""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.errors import TraceError
+from tinygrad_bp.graph import NEEDS_GRAD, OPEN, TRACED, Node, Value, Variable, operand
+from tinygrad_bp.graph.mode import mode
+from tinygrad_bp.graph.record import record
+from tinygrad_bp.graph.storage import ArrayNode
+
+UNTOUCHED: Any = object()
+
+
+@dataclass(eq=False, slots=True)
+class Shadow:
+    handle: Any  # the user's `Value` or `Tensor`
+    leaf: Node  # stands for it in the trace
+    local: bool  # made by the function itself, so nothing outside remembers it
+    data: Any = None  # the traced constant that `.data` gives
+    unchanged: Node | None = None  # the node of `data` before any write
+    grad: Any = UNTOUCHED
+    grad_read: Any = UNTOUCHED  # the leaf for the gradient that it came with, or None if none
+
+    @property
+    def new_value(self) -> Any:
+        return None if self.data is None or self.data.node is self.unchanged else self.data
+
+
+def traced_leaf(value: Any, flags: int = 0) -> Node:
+    kind = Value.constant if type(value) is float else ArrayNode
+    return kind(value, TRACED | flags)
+
+
+class Tracer:
+    def __init__(self, outer_arrays: Container[int]) -> None:
+        self.outer_arrays = outer_arrays  # by id
+        self.shadows: dict[Node, Shadow] = {}  # by the user's node, and by the shadow's leaf
+        self.arrays: dict[int, tuple[Any, Node]] = {}  # outer arrays that feed a node, by id
+        self.gradients: dict[Node, Any] = {}  # of intermediates
+        self.lent: dict[int, tuple[Any, Node]] = {}  # the `.data` of intermediates, by id
+        self.ran_backward = False
+
+    def read(self, x: Any) -> Any:
+        """What an op's argument stands for in the trace."""
+        if not isinstance(x, Variable):
+            return self._array(x) if type(x) is np.ndarray else x
+        if x.node.flags & TRACED:
+            return x
+        shadow = self._shadow(x)
+        leaf, value = shadow.leaf.handle(), shadow.new_value
+        return leaf if value is None else ops.pin(leaf, value)
+
+    def _array(self, array: Any) -> Any:
+        if id(array) not in self.arrays:
+            if id(array) not in self.outer_arrays and id(array.base) not in self.outer_arrays:
+                return array
+            if array.flags.f_contiguous and not array.flags.c_contiguous:
+                return ops.transpose(self._array(array.T), axes=tuple(range(array.ndim))[::-1])
+            self.arrays[id(array)] = array, traced_leaf(array)
+        return self.arrays[id(array)][1].handle()
+
+    def _shadow(self, x: Any) -> Shadow:
+        node = x.node
+        if node not in self.shadows:
+            leaf = traced_leaf(node.recorded(), node.flags & NEEDS_GRAD)
+            self.shadows[node] = self.shadows[leaf] = Shadow(x, leaf, local=False)
+        return self.shadows[node]
+
+    def adopt(self, x: Any, initial: Any) -> None:
+        """Take note of a leaf that the function has made."""
+        leaf = self._constant(x, initial).node
+        leaf.flags |= OPEN | x.node.flags & NEEDS_GRAD
+        self.shadows[x.node] = self.shadows[leaf] = Shadow(x, leaf, local=True, grad=None)
+
+    def _constant(self, model: Any, x: Any) -> Any:
+        """`x` as a new traced constant of `model`'s type and dtype."""
+        x = record(ops.detach, (x,), {})
+        if isinstance(model, Value):
+            if isinstance(x, Value):
+                return x
+            x = ops.reshape(x, shape=())
+            result = Value.constant(float(x.node.value), TRACED)
+            result.link(ops.detach, (x.node,), (x.node.value,), {})
+            return result
+        if isinstance(x, Value):
+            x = ops.index(ops.reshape(x, shape=(1,)), key=(0,))
+        return x if x.dtype == model.dtype else ops.cast(x, dtype=model.dtype)
+
+    def data(self, x: Any) -> Any:
+        if x.node.flags & TRACED:
+            data = x.detach()
+            self.lent[id(data)] = data, data.node
+            return data
+        shadow = self._shadow(x)
+        if shadow.data is None:
+            shadow.data = shadow.leaf.handle().detach()
+            shadow.unchanged = shadow.data.node
+        return shadow.data
+
+    def has_lent(self, x: Any) -> bool:
+        return any(x is shadow.data or x is shadow.grad for shadow in self.shadows.values())
+
+    def set_data(self, x: Any, data: Any, in_place: bool = False) -> None:
+        if x.node.flags & TRACED:
+            raise TraceError(_NO_WRITES)
+        shadow = self._shadow(x)
+        if data is shadow.data:
+            return
+        data = self._constant(x, data)
+        if data.shape != x.shape:
+            raise TraceError(
+                f"under jit, .data must keep its shape {x.shape}, and was given {data.shape}"
+            )
+        if in_place and shadow.data is not None and not isinstance(x, Value):
+            shadow.data._node = data.node
+            shadow.data._writes += 1
+        else:
+            shadow.data = data
+
+    def assign(self, x: Any, result: Any) -> bool:
+        """Carry out `x[...] = result`, unless it just moves a local name to a new node."""
+        if x.node.flags & TRACED:
+            if x.requires_grad and not result.requires_grad:
+                raise TraceError(_NO_WRITES)
+            return False
+        if not result.requires_grad:
+            self.set_data(x, result, in_place=True)
+            return True
+        if not self._shadow(x).local:
+            raise TraceError(
+                "a compiled function cannot attach its graph to a Tensor from outside. Update "
+                "parameters under bp.no_grad() or through .data, and return what you want to keep."
+            )
+        return False
+
+    def grad(self, x: Any) -> Any:
+        """The gradient, as a traced constant that stays the same object until it is replaced."""
+        gradient = self._gradient(x)
+        if gradient is None and not isinstance(x, Value):
+            return None
+        if type(gradient) is tuple or gradient is None:
+            gradient = self._constant(x, gradient[0] if gradient else 0.0)
+            self._keep_gradient(x, gradient)
+        return gradient
+
+    def _gradient(self, x: Any) -> Any:
+        """None, a handle that the function has seen, or (a gradient that it has not,)."""
+        if x.node.flags & TRACED:
+            return self.gradients.get(x.node)
+        shadow = self._shadow(x)
+        if shadow.grad is UNTOUCHED:
+            found = x.node.gradient
+            shadow.grad_read = None if found is None else traced_leaf(found)
+            shadow.grad = None if found is None else (shadow.grad_read.handle(),)
+        return shadow.grad
+
+    def _keep_gradient(self, x: Any, gradient: Any) -> None:
+        if x.node.flags & TRACED:
+            self.gradients[x.node] = gradient
+        else:
+            self._shadow(x).grad = gradient
+
+    def set_grad(self, x: Any, grad: Any) -> None:
+        if grad is not None:
+            grad = (self._constant(x, grad if isinstance(x, Value) else x.shaped(operand(grad))),)
+        self._keep_gradient(x, grad)
+
+    def receive(self, found: dict[Node, Any]) -> None:
+        """Store the results of a backward pass."""
+        self.ran_backward = True
+        for node, gradient in found.items():
+            shadow = self.shadows.get(node)
+            if shadow is None:
+                self.gradients[node] = (gradient,)
+                continue
+            if shadow.handle.node.op is not None and not shadow.local:
+                raise TraceError(
+                    "backward() reached a result that was computed outside the compiled function. "
+                    "Compute it inside, or pass it in detached."
+                )
+            previous = unwrapped(self._gradient(shadow.handle))
+            with mode(recording=False):
+                shadow.grad = (gradient if previous is None else previous + gradient,)
+
+    def finish(self) -> list[Shadow]:
+        """The shadows of outer nodes."""
+        if any(data.node is not node for data, node in self.lent.values()):
+            raise TraceError(_NO_WRITES)
+        return [shadow for shadow in dict.fromkeys(self.shadows.values()) if not shadow.local]
+
+
+def unwrapped(gradient: Any) -> Any:
+    return gradient[0] if type(gradient) is tuple else gradient
+
+
+_NO_WRITES = (
+    "under jit, only a leaf's .data can be changed, and this is an argument or the result of an op. "
+    "Compute a new value instead: h = h - step."
+)
