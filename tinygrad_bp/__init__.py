@@ -34,6 +34,8 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that importing the package costs little more than importing NumPy.
 _LAZY: dict[str, str] = {
+    "check_worksheet": "worksheet",
+    "WorksheetError": "worksheet",
     "jit": "compiler",
     "compare": "check.compare",
     "check": "check.function",
@@ -59,6 +61,7 @@ if TYPE_CHECKING:
     from tinygrad_bp.draw import Drawing, draw
     from tinygrad_bp.formulas import Explanation, explain
     from tinygrad_bp.training import History, fit, load, save
+    from tinygrad_bp.worksheet import WorksheetError, check_worksheet
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,90 @@
+"""The `tinygrad-bp` command. Exit status: 0 all holds, 1 some claim does not, 2 unusable input."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tinygrad_bp import __version__
+from tinygrad_bp.cli import sheets
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every console has ∂ and δ
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return sheets.UNUSABLE
+    except sheets.INPUT_ERRORS as error:
+        sheets.complain(getattr(options, "sheet", None), error)
+        return sheets.UNUSABLE
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _demo(options: argparse.Namespace) -> int:
+    from tinygrad_bp.cli import demo  # the compiler it loads is of no use to the other commands
+
+    return demo.run(options.out)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tinygrad-bp",
+        description="Check hand derivations against autodiff, explain gradients and draw them.",
+        epilog="Exit status: 0 if every claim holds, 1 if some claim does not, 2 for unusable input.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    a_sheet = "a worksheet file, or - for standard input"
+
+    demo = commands.add_parser("demo", help="train, draw and check the textbook networks")
+    demo.add_argument(
+        "--out",
+        type=Path,
+        default=Path("demo"),
+        metavar="DIR",
+        help="for the pictures (default: demo)",
+    )
+    demo.set_defaults(run=_demo)
+
+    check = commands.add_parser("check", help="find the wrong lines of hand derivations")
+    check.add_argument(
+        "sheets", nargs="+", metavar="SHEET", help=f"{a_sheet}, or a folder of sheets"
+    )
+    check.add_argument("--json", action="store_true", help="print one JSON object for each sheet")
+    check.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write the report as one page"
+    )
+    check.set_defaults(run=sheets.check)
+
+    explain = commands.add_parser("explain", help="write out the chain rule for a sheet's model")
+    explain.add_argument("sheet", metavar="SHEET", help=a_sheet)
+    explain.add_argument(
+        "--wrt", required=True, metavar="NAME", help="the quantity to differentiate by"
+    )
+    explain.add_argument("--latex", action="store_true", help="print LaTeX")
+    explain.set_defaults(run=sheets.explain)
+
+    draw = commands.add_parser("draw", help="draw a sheet's model with its gradients")
+    draw.add_argument("sheet", metavar="SHEET", help=a_sheet)
+    draw.add_argument(
+        "-o",
+        "--out",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help=".svg, .png, .pdf, .dot or .html",
+    )
+    draw.add_argument("--wrt", metavar="NAME", help="highlight the paths from this quantity")
+    draw.set_defaults(run=sheets.draw)
+    return parser

@@ -1,0 +1,18 @@
+"""Hand derivations, read as written and checked line by line.
+
+The way through: `reading` makes syntax trees, `model` gives them values, `blame` gives the
+verdicts, `diagnosis` finds the mistakes, and `writing` puts the fixes in the author's notation.
+"""
+
+from importlib import resources
+
+from tinygrad_bp.worksheet.checking import check_worksheet
+from tinygrad_bp.worksheet.graphs import model_of
+from tinygrad_bp.worksheet.reading.source import WorksheetError
+
+__all__ = ["WorksheetError", "check_worksheet", "model_of", "textbook_sheet"]
+
+
+def textbook_sheet(name: str) -> str:
+    """The text of a derivation that comes with the package: scalar-network or matrix-network."""
+    return resources.files(__name__).joinpath("textbook", f"{name}.txt").read_text(encoding="utf-8")

@@ -1,0 +1,184 @@
+"""Checks a sheet and writes its report."""
+
+from __future__ import annotations
+
+import re
+
+from tinygrad_bp.check.report import Claim, Report
+from tinygrad_bp.check.wording import listed
+from tinygrad_bp.worksheet import limits
+from tinygrad_bp.worksheet.blame import Blame, Finding
+from tinygrad_bp.worksheet.diagnosis import helpers
+from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis, diagnose
+from tinygrad_bp.worksheet.loading import opened
+from tinygrad_bp.worksheet.model.point import Scope, true_meanings
+from tinygrad_bp.worksheet.model.sampling import Points
+from tinygrad_bp.worksheet.model.sheet import Assertion, Sheet
+from tinygrad_bp.worksheet.model.values import TooMuchWork
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.source import Span, WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import BESIDE, DIVIDED, DOT, Node
+from tinygrad_bp.worksheet.writing import latex, printer
+
+_UNSEARCHED = Diagnosis("no search for the mistake was made: the sheet's limit of work is used up")
+
+
+def check_worksheet(text: str) -> Report:
+    """Check each claim of a hand derivation against the gradients of the model it begins with.
+
+    A wrong line gets a sentence on its mistake and a corrected line. A sheet that cannot be read
+    raises `WorksheetError`, a `ValueError`, with the line, the column and the cause.
+    """
+    with opened(text) as sheet:
+        if not sheet.assertions:
+            raise _no_claim(sheet)
+        points = Points(sheet)
+        _require_unused_definitions(points)
+        findings, diagnoses = _blamed(points)
+        tainted: set[str] = set()
+        claims = []
+        for finding in findings:
+            claims.append(_reported(sheet, finding, _diagnosis(finding, tainted, diagnoses)))
+            key = sheet.quantity(finding.claim.subject)
+            tainted.add(key) if finding.verdict in ("wrong", "inherited") else tainted.discard(key)
+        return Report(claims, [*sheet.notes, *_notes(sheet, points)])
+
+
+def _no_claim(sheet: Sheet) -> WorksheetError:
+    if not sheet.definitions:
+        return WorksheetError(
+            "the sheet has no claim. Write the model, as in `E = (t - w*x)^2 / 2`, and then what "
+            "you claim, as in `dE/dw = (w*x - t) * x`"
+        )
+    last = max(sheet.definitions.values(), key=lambda definition: definition.span.start)
+    return WorksheetError(
+        f"the sheet has no claim: this line only defines {sheet.spelled(last.key)}. "
+        "A claim has a derivative on its left, as in `dE/dw = ...` or `dw = ...`",
+        last.span,
+    )
+
+
+def _unused(sheet: Sheet) -> list[str]:
+    sides = (side for claim in sheet.assertions for side in (claim.subject, claim.formula))
+    used = sheet.behind(key for side in sides for key in sheet.uses(side))
+    return [key for key in sheet.helpers if key not in used]
+
+
+def _require_unused_definitions(points: Points) -> None:
+    """No claim would show that these cannot be computed."""
+    scope = Scope(points.random[0], points.meanings)
+    for key in _unused(points.sheet):
+        scope.value(syntax.name(key))
+
+
+def _blamed(points: Points) -> tuple[list[Finding], dict[int, Diagnosis]]:
+    """The findings, and for each helper that is to blame, by its offset, what is wrong with it."""
+    sheet, findings = points.sheet, Blame(points).run()
+    repaired: dict[str, Node] = {}
+    diagnoses: dict[int, Diagnosis] = {}
+    tried: set[str] = set()
+    while len(tried) < limits.MAX_DIAGNOSES:
+        suspects = helpers.suspects(sheet, findings)
+        key = next((k for k, users in suspects.items() if k not in tried and len(users) > 1), None)
+        if key is None:
+            break
+        tried.add(key)
+        found = helpers.repair_of_helper(sheet, key, suspects[key], repaired)
+        if found is not None and found.formula is not None:
+            repaired[key], diagnoses[sheet.definitions[key].span.start] = found.formula, found
+            points.meanings = true_meanings(sheet, repaired)
+            findings = Blame(points, frozenset(repaired)).run()
+    return findings, diagnoses
+
+
+def _diagnosis(
+    finding: Finding, tainted: set[str], known: dict[int, Diagnosis]
+) -> Diagnosis | None:
+    if finding.verdict not in ("wrong", "conditional"):
+        return None
+    if finding.claim.offset not in known:
+        try:
+            has_budget = len(known) < limits.MAX_DIAGNOSES
+            known[finding.claim.offset] = diagnose(finding, tainted) if has_budget else _UNSEARCHED
+        except TooMuchWork:
+            return _UNSEARCHED
+    return known[finding.claim.offset]
+
+
+def _reported(sheet: Sheet, finding: Finding, diagnosis: Diagnosis | None) -> Claim:
+    claim = finding.claim
+    subject = sheet.resolved(claim.subject)
+    variable = subject.args[1] if subject.kind == "derivative" else None
+    fixed = diagnosis.formula if diagnosis else None
+    text, read_as = _line(sheet, claim), _as_read(sheet, claim)
+    is_plain = not re.search(r"[^\w\s=+\-*/^@().,<>\[\]]|[^\0-~]", text) and not _has_open_product(
+        claim.formula
+    )
+    return Claim(
+        name=_name(sheet, claim),
+        verdict=finding.verdict,
+        mistake=diagnosis.mistake if diagnosis else None,
+        fix=_line(sheet, claim, diagnosis.text) if diagnosis and diagnosis.text else None,
+        line=sheet.line(claim.offset),
+        detail=_inheritance(sheet, finding) if finding.verdict == "inherited" else None,
+        text=text,
+        read_as=None if is_plain and text.count("=") == read_as.count("=") else read_as,
+        latex=latex.typeset(sheet, claim.subject, claim.formula),
+        fix_latex=latex.typeset(sheet, claim.subject, fixed) if fixed else None,
+        label=sheet.label(syntax.names_in(variable)[0]) if variable else None,
+    )
+
+
+def _has_open_product(formula: Node) -> bool:
+    return any(op.kind in (BESIDE, DOT) for node in syntax.walk(formula) for op in node.ops)
+
+
+def _as_read(sheet: Sheet, claim: Assertion) -> str:
+    return f"{printer.plain(sheet, claim.subject)} = {printer.plain(sheet, claim.formula)}"
+
+
+def _name(sheet: Sheet, claim: Assertion) -> str:
+    span = claim.subject.span
+    return (
+        " ".join(sheet.reading.source[span].split()) if span else sheet.spelled(claim.subject.text)
+    )
+
+
+def _line(sheet: Sheet, claim: Assertion, formula: str | None = None) -> str:
+    """The claim's whole line without comments, on one line, with another formula if given."""
+    source, old = sheet.reading.source, claim.formula.span
+    assert old is not None
+    start, end = source.whole_lines(claim.span)
+    text = source[Span(start, old.start)] + (formula or source[old]) + source[Span(old.end, end)]
+    return re.sub(r"(?:\.\.\.|(?<!\\)\\)?\s*\n\s*", " ", text).strip()
+
+
+def _inheritance(sheet: Sheet, finding: Finding) -> str:
+    if finding.sources == [finding.claim.previous]:
+        return "this step is right; it rewrites the wrong one before it"
+    places = [
+        f"{_name(sheet, step)} from line {sheet.line(step.offset)}" for step in finding.sources
+    ]
+    return f"this step is right; it uses {listed(places)}"
+
+
+def _notes(sheet: Sheet, points: Points) -> list[str]:
+    notes = []
+    for key in _unused(sheet):
+        definition = sheet.definitions[key]
+        if definition.span.start > sheet.model_end:
+            line = sheet.line(definition.span.start)
+            notes.append(
+                f"line {line} defines {sheet.label(key)}, which no claim uses: it is not checked"
+            )
+    for key, definition in sheet.definitions.items():  # `1/2 x` is read from left to right
+        kinds = ([op.kind for op in node.ops] for node in syntax.walk(definition.formula))
+        if any(DIVIDED + BESIDE in "".join(ops) for ops in kinds):
+            formula, line = (
+                printer.plain(sheet, definition.formula),
+                sheet.line(definition.span.start),
+            )
+            notes.append(f"line {line} is read as {sheet.label(key)} = {formula}")
+    if sheet.varying and not points.given:
+        notes.append("the given values lie outside the model's domain, so only others were tried")
+    return notes

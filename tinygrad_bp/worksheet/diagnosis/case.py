@@ -1,0 +1,215 @@
+"""A wrong formula under examination at one point, and the edits that can be tried on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.worksheet.model import values
+from tinygrad_bp.worksheet.model.point import Point, Scope
+from tinygrad_bp.worksheet.model.values import Shape, comparable, shape_of
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.source import WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import DIVIDED, ELEMENTWISE, SCALED, Node, Operator
+from tinygrad_bp.worksheet.verdicts import Trial
+
+Change = Callable[[Node], Node]
+_ENTRYWISE = (ELEMENTWISE, SCALED, DIVIDED, "")
+_NOT_EDITED = ("derivative", "keyword", "slice", "tuple")
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """Words with formulas in them, which are printed last, in the author's notation."""
+
+    template: str
+    parts: tuple[Any, ...] = ()
+
+
+def say(template: str, *parts: Node | Phrase | str) -> Phrase:
+    return Phrase(template, parts)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A mistake and its repair. A change gets its node with the edits inside it already made."""
+
+    cost: float
+    mistake: Phrase
+    changes: tuple[tuple[Node, Change], ...]
+
+    def __add__(self, other: Edit) -> Edit:
+        mistake = say("{}, and {}", self.mistake, other.mistake)
+        return Edit(self.cost + other.cost, mistake, self.changes + other.changes)
+
+
+def replace(old: Node | Sequence[Node], new: Node, cost: float, mistake: Phrase) -> Edit:
+    nodes = [old] if isinstance(old, Node) else old
+    return Edit(cost, mistake, tuple((node, lambda _: new) for node in nodes))
+
+
+def change(node: Node, how: Change, cost: float, mistake: Phrase) -> Edit:
+    return Edit(cost, mistake, ((node, how),))
+
+
+def rebuilt(parent: Node, args: list[Node]) -> Node:
+    """The parent with new arguments, as one would write it: a + (b + c) is a + b + c."""
+    if parent.kind == "group" and _needs_no_brackets(parent, args[0]):
+        return args[0]
+    if parent.kind not in ("sum", "product"):
+        return parent.with_args(args)
+    items: list[tuple[Operator, Node]] = []
+    for operator, old, new in zip(parent.ops, parent.args, args, strict=True):
+        if new is old:
+            items.append((operator, new))
+        elif parent.kind == "sum":
+            items += _as_terms(operator, new)
+        else:
+            items += _as_factors(operator, new, is_first=not items)
+    if [operator for operator, _ in items] == list(parent.ops):
+        return parent.with_args([node for _, node in items])
+    return (syntax.sum_of if parent.kind == "sum" else syntax.product_of)(items)
+
+
+def _needs_no_brackets(group: Node, content: Node) -> bool:
+    return group.text == "(" and content.kind in ("name", "group", "transpose")
+
+
+def _as_terms(sign: Operator, new: Node) -> list[tuple[Operator, Node]]:
+    if (new.kind, new.text) == ("number", "0"):
+        return []
+    first, *rest = syntax.terms(new)
+    if sign.kind == "-":
+        rest = [(syntax.opposite(inner), term) for inner, term in rest]
+    return [(syntax.opposite(sign) if first[0].kind == "-" else sign, first[1]), *rest]
+
+
+def _as_factors(operator: Operator, new: Node, is_first: bool) -> list[tuple[Operator, Node]]:
+    first, *rest = syntax.factors(new)
+    kinds = {operator.kind, *(inner.kind for inner, _ in rest)}
+    if is_first or (operator.kind != DIVIDED and kinds <= set(_ENTRYWISE)):
+        is_one = (first[1].kind, first[1].text) == ("number", "1") and not is_first
+        return rest if is_one else [(operator, first[1]), *rest]
+    return [(operator, new)]
+
+
+class Case:
+    """`focus` is the part of the formula that may be edited."""
+
+    def __init__(self, trial: Trial, point: Point, work: values.Work, focus: Node | None) -> None:
+        self.trial, self.point, self.work = trial, point, work
+        self.sheet, self.formula = point.sheet, trial.formula
+        self.focus = focus or trial.formula
+        self.scope = Scope(point, trial.meanings, work)
+        self.true = trial.true(point)
+        self._weights: dict[Shape, np.ndarray] = {}
+
+    def value(self, node: Node) -> Any:
+        """None where the formula cannot be computed."""
+        try:
+            return self.scope.value(node)
+        except values.TooMuchWork:
+            raise
+        except (WorksheetError, KeyError):
+            return None
+
+    def shape(self, node: Node) -> Shape | None:
+        value = self.value(node)
+        is_numeric = isinstance(value, np.ndarray | float | values.Jacobian)
+        return shape_of(value) if is_numeric else None
+
+    def weights(self, true: Any) -> np.ndarray:
+        """A random direction, scaled so that the true value lies at 1 unless that is zero."""
+        shape = shape_of(true)
+        if shape not in self._weights:
+            weights = np.random.default_rng(1).uniform(0.5, 1.5, shape) * np.where(true < 0, -1, 1)
+            total = np.sum(weights * true)
+            self._weights[shape] = weights / (total if total > 1e-290 and not self.is_zero else 1)
+        return self._weights[shape]
+
+    @cached_property
+    def is_zero(self) -> bool:
+        """Whether the true value is zero but for rounding."""
+        if type(self.true) is values.Jacobian:
+            return False
+        size = np.max(np.abs(self.true))
+        if size > 1e-10:
+            return False
+        shifts = [np.abs(self.trial.true(twin) - self.true) for twin in self.point.twins]
+        return bool(size <= 16 * np.max(shifts, initial=0))
+
+    def gap(self, formula: Node) -> float:
+        """One number for how far a formula is off: 0 if it is right, NaN if its shape is wrong.
+
+        The gaps of edits in different terms add up, which is what makes pairs of them searchable.
+        """
+        pair = (
+            comparable(self.value(formula), self.true) if self.shape(formula) is not None else None
+        )
+        if pair is None:
+            return np.nan
+        return float(np.vdot(self.weights(pair[1]), pair[0] - pair[1]))
+
+    @cached_property
+    def parents(self) -> dict[Node, list[Node]]:
+        parents: dict[Node, list[Node]] = {self.formula: []}
+        for node in syntax.walk(self.formula):
+            for arg in node.args:
+                parents.setdefault(arg, []).append(node)
+        return parents
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The parts that an edit may touch, outermost first."""
+        found = syntax.walk(self.focus, stop_at=_NOT_EDITED)
+        return list(dict.fromkeys(n for n in found if n.kind not in _NOT_EDITED[1:]))
+
+    def parent(self, node: Node) -> Node | None:
+        """The nearest node above that is more than brackets."""
+        while node is not self.focus and self.parents.get(node):
+            node = self.parents[node][0]
+            if node.kind != "group":
+                return node
+        return None
+
+    def edited(self, edit: Edit, root: Node | None = None) -> Node:
+        changes: dict[Node, list[Change]] = {}
+        touched: set[Node] = set()
+        for node, how in edit.changes:
+            changes.setdefault(node, []).append(how)
+            stack = [node]
+            while stack:
+                if (above := stack.pop()) not in touched:
+                    touched.add(above)
+                    stack += self.parents.get(above, [])
+
+        def visit(node: Node) -> Node:
+            result = node
+            if not touched.isdisjoint(node.args):
+                result = rebuilt(node, [visit(arg) if arg in touched else arg for arg in node.args])
+            for how in changes.get(node, ()):
+                result = how(result)
+            return result
+
+        return visit(root or self.formula)
+
+    def where(self, node: Node, preposition: str = "from") -> Phrase:
+        """Such as " from the term w * x"; nothing if the node concerns the whole formula."""
+        inner: Node | None = node
+        while inner is not None and (parent := self.parent(inner)) is not None:
+            if parent.kind == "sum" and len(parent.args) > 1:
+                return say(f" {preposition} the term {{}}", inner)
+            inner = parent
+        return say("")
+
+
+def same_nodes(nodes: Iterable[Node]) -> list[list[Node]]:
+    """The nodes grouped by their formulas: all the z in z * (1 - z) are one group."""
+    groups: dict[str, list[Node]] = {}
+    for node in nodes:
+        groups.setdefault(syntax.outline(node), []).append(node)
+    return list(groups.values())

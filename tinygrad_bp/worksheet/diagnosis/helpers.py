@@ -1,0 +1,79 @@
+"""A definition that only claims use can be the real culprit. This finds out whether it is."""
+
+from __future__ import annotations
+
+from tinygrad_bp.worksheet.blame import Finding, as_claim
+from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis, Writer, settled
+from tinygrad_bp.worksheet.diagnosis.search import Search
+from tinygrad_bp.worksheet.model.sheet import Sheet
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.parser import MAX_DEPTH
+from tinygrad_bp.worksheet.reading.syntax import Node
+
+_LARGEST = 600  # nodes in a claim with its helpers written out
+_MOST_USERS = 50
+
+
+def suspects(sheet: Sheet, findings: list[Finding]) -> dict[str, list[Finding]]:
+    """The helpers that only failing claims use, with those claims, earliest helper first."""
+    users: dict[str, list[Finding]] = {key: [] for key in sheet.helpers}
+    if any(finding.verdict == "wrong" for finding in findings):
+        for finding in findings:
+            for key in sheet.behind(sheet.uses(finding.claim.formula)).intersection(users):
+                users[key].append(finding)
+    subjects = {syntax.bare(claim.subject).text for claim in sheet.assertions}
+    return {
+        key: found
+        for key, found in users.items()
+        if key not in subjects
+        and {finding.verdict for finding in found} in ({"wrong"}, {"wrong", "conditional"})
+    }
+
+
+def repair_of_helper(
+    sheet: Sheet, key: str, users: list[Finding], repaired: dict[str, Node]
+) -> Diagnosis | None:
+    """One edit to the helper that makes all its users hold. `repaired` are earlier such edits."""
+    claim = as_claim(sheet.definitions[key])
+    focus, writer = settled(claim.formula), Writer(sheet, claim)
+    written_out = _written_out(sheet, key, focus, repaired)
+    trials = [
+        finding.trial.of(_filled(settled(finding.claim.formula), written_out))
+        for finding in users[:_MOST_USERS]
+    ]
+    if not all(any(node is focus for node in syntax.walk(trial.formula)) for trial in trials):
+        return None
+    texts: dict[Node, str | None] = {}
+
+    def accept(formula: Node) -> bool:
+        texts[formula] = writer.confirmed(formula, trials, place=focus)
+        return texts[formula] is not None
+
+    # The search is exact where the claim is linear in the helper, so take one that uses it once.
+    simplest = min(trials, key=lambda trial: sum(n is focus for n in syntax.walk(trial.formula)))
+    search = Search.start(simplest, claim.offset, (), accept, focus)
+    repair = search and search.best()
+    if not repair:
+        return None
+    return Diagnosis(writer.words(repair.mistake), repair.formula, texts[repair.formula], True)
+
+
+def _written_out(sheet: Sheet, key: str, focus: Node, repaired: dict[str, Node]) -> dict[str, Node]:
+    """The formulas of this helper and of those built on it, each in terms of the focus."""
+    formulas = {key: Node("group", (focus,), "[")}
+    depths = {key: _depth(focus)}
+    for other in sheet.helpers:
+        if inner := [depths[used] for used in sheet.inputs_of[other] if used in formulas]:
+            formula = settled(repaired.get(other, sheet.definitions[other].formula))
+            filled, depth = _filled(formula, formulas), _depth(formula) + max(inner)
+            if depth < MAX_DEPTH / 2 and sum(1 for _ in syntax.walk(filled)) < _LARGEST:
+                formulas[other], depths[other] = Node("group", (filled,), "["), depth
+    return formulas
+
+
+def _filled(formula: Node, formulas: dict[str, Node]) -> Node:
+    return syntax.transform(formula, lambda n: formulas.get(n.text) if n.kind == "name" else None)
+
+
+def _depth(node: Node) -> int:
+    return 1 + max(map(_depth, node.args), default=0)

@@ -1,0 +1,279 @@
+"""Edits to signs, factors, names and functions. Each is tried by computing the edited formula."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinygrad_bp.worksheet.diagnosis.case import (
+    Case,
+    Edit,
+    Phrase,
+    change,
+    replace,
+    same_nodes,
+    say,
+)
+from tinygrad_bp.worksheet.diagnosis.pool import Pool, function_name, size
+from tinygrad_bp.worksheet.model import library
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.syntax import (
+    DIVIDED,
+    ELEMENTWISE,
+    FIRST,
+    MINUS,
+    Node,
+    Operator,
+    bare,
+    call,
+    factors,
+    negated,
+    number,
+    product_of,
+    walk,
+)
+
+STANDS_FOR = "{} stands where {} belongs"
+_CONFUSED = [("sin", "cos"), ("sinh", "cosh"), ("sigmoid", "tanh"), ("exp", "log"), ("abs", "sign")]
+_CONFUSED += [("sigmoid", "softmax"), ("max", "min"), ("maximum", "minimum"), ("std", "var")]
+_OPPOSITE = {">": "<", "<": ">", ">=": "<", "<=": ">", "==": "!=", "!=": "=="}
+
+
+def sign_edits(case: Case) -> Iterator[Edit]:
+    wrong_sign = say("the sign is wrong")
+    yield change(case.focus, negated, 1.0 - 0.2 * _starts_with_minus(case.focus), wrong_sign)
+    for node in case.nodes:
+        parent = case.parent(node)
+        if node.kind == "sum":
+            yield from _sign_edits_in_sum(case, node)
+        is_argument = parent is not None and parent.kind == "call" and parent.args[0] is node
+        if is_argument or (
+            parent is not None and parent.kind == "power" and parent.args[1] is node
+        ):
+            inner = bare(node)
+            yield change(inner, negated, 1.15, say("the sign of {} is wrong", inner))
+        if node.kind == "comparison":
+            turned = node.rewritten(text=_OPPOSITE[node.text])
+            yield replace(node, turned, 1.1, say(STANDS_FOR, node, turned))
+
+
+def _starts_with_minus(node: Node) -> bool:
+    return node.kind == "sum" and len(node.args) == 1
+
+
+def _sign_edits_in_sum(case: Case, node: Node) -> Iterator[Edit]:
+    signs = [operator.kind for operator in node.ops]
+    if signs == ["", "-"]:
+        turned = node.with_args(node.args[::-1])
+        yield replace(node, turned, 0.9, say("the sign is wrong: " + STANDS_FOR, node, turned))
+    elif node is not case.focus:
+        yield change(node, negated, 1.05, say("the sign of {} is wrong", node))
+    for term in node.args if len(signs) > 1 else ():
+        yield change(term, negated, 1.1, say("the sign of the term {} is wrong", term))
+        yield replace(term, number(0), 1.5, say("extra term {}", term))
+
+
+def runs(case: Case, product: Node) -> Iterator[tuple[Node, Node, int]]:
+    """Each short run of factors: the run, the product without it, and its length."""
+    items = factors(product)
+    spans = [
+        range(i, i + n) for n in (1, 2, 3) for i in range(len(items) - n + 1) if n < len(items)
+    ]
+    apart = [pair for pair in itertools.combinations(range(len(items)), 2) if pair[1] > pair[0] + 1]
+    for chosen in [*spans, *apart[:30]]:
+        taken = [
+            items[i] if items[i][0].kind else (Operator(ELEMENTWISE), items[i][1]) for i in chosen
+        ]
+        kept = [item for i, item in enumerate(items) if i not in chosen]
+        yield product_of(taken), product_of(kept), len(taken)
+
+
+def factor_edits(case: Case) -> Iterator[Edit]:
+    for node in case.nodes:
+        if node.kind == "product":
+            yield from _edits_in_product(case, node)
+        elif node.kind == "fraction":
+            above, below = map(bare, node.args)
+            yield replace(
+                node, above, 1.0, _extra(case, node, product_of([(Operator(DIVIDED), below)]))
+            )
+            yield replace(
+                node, node.with_args(node.args[::-1]), 1.4, say("{} is upside down", node)
+            )
+        elif node.kind == "power":
+            yield from _exponent_edits(node)
+        elif node.kind == "index":
+            for entry in (
+                arg for arg in node.args[1:] if arg.kind == "number" and arg.text.isdecimal()
+            ):
+                for other in {max(int(entry.text[:9]) - 1, 0), int(entry.text[:9]) + 1}:
+                    mistake = say("index {} stands where {} belongs", entry, number(other))
+                    yield replace(entry, number(other), 1.3, mistake)
+            if len(node.args) == 3:
+                turned = node.with_args([node.args[0], *node.args[:0:-1]])
+                yield replace(node, turned, 1.2, say(STANDS_FOR, node, turned))
+
+
+def _extra(case: Case, node: Node, run: Node) -> Phrase:
+    return say("extra factor {}{}", run, case.where(node, "in"))
+
+
+def _edits_in_product(case: Case, node: Node) -> Iterator[Edit]:
+    for run, rest, length in runs(case, node):
+        is_number = not syntax.names_in(run)
+        yield replace(
+            node, rest, 0.95 if is_number else 0.95 + 0.03 * length, _extra(case, node, run)
+        )
+    items = factors(node)
+    for position, (operator, factor) in enumerate(items[1:], 1):
+        divides = operator.kind == DIVIDED
+        turned = (Operator(ELEMENTWISE if divides else DIVIDED), factor)
+        does, should = ("divides", "multiply") if divides else ("multiplies", "divide")
+        mistake = say(f"it {does} by {{}} where it should {should}", factor)
+        yield replace(
+            node, product_of([*items[:position], turned, *items[position + 1 :]]), 1.25, mistake
+        )
+    parent = case.parent(node)
+    if parent is not None and parent.kind == "sum" and len(parent.args) > 1:
+        # a*b + c for a*(b + c), and the like
+        yield from _bracket_edits(parent, node)
+    for position, (operator, factor) in enumerate(items):
+        if (
+            bare(factor).kind == "sum"
+            and len(inner := bare(factor).args) > 1
+            and operator.kind != DIVIDED
+        ):
+            for lone in (inner[0], inner[-1]):
+                yield from _moved_out(node, position, lone)
+
+
+def _bracket_edits(total: Node, product: Node) -> Iterator[Edit]:
+    """A factor of one term that belongs to all of them."""
+    items = factors(product)
+    for cut, is_leading in itertools.product(range(1, len(items)), (True, False)):
+        common, own = (items[:cut], items[cut:]) if is_leading else (items[cut:], items[:cut])
+        inner = total.with_args([product_of(own) if arg is product else arg for arg in total.args])
+        whole = [*common, (own[0][0], inner)] if is_leading else [(FIRST, inner), *common]
+        mistake = say(
+            "brackets are missing: the factor {} belongs to every term", product_of(common)
+        )
+        yield replace(total, product_of(whole), 1.55, mistake)
+
+
+def _moved_out(product: Node, position: int, lone: Node) -> Iterator[Edit]:
+    """A term inside the brackets that the factors around them should not reach."""
+    items = factors(product)
+    inner = syntax.terms(bare(items[position][1]))
+    sign = next(operator for operator, term in inner if term is lone)
+    rest = syntax.sum_of([item for item in inner if item[1] is not lone])
+    without = product_of([*items[:position], (items[position][0], rest), *items[position + 1 :]])
+    moved = syntax.plus(without, MINUS if sign.kind == "-" else syntax.PLUS, lone)
+    yield replace(product, moved, 1.55, say("the term {} belongs outside the brackets", lone))
+
+
+def _exponent_edits(node: Node) -> Iterator[Edit]:
+    base, exponent = node.args[0], bare(node.args[1])
+    yield replace(node, base, 1.2, say("the power in {} is extra", node))
+    options = [syntax.plus(exponent, sign, number(1)) for sign in (MINUS, syntax.PLUS)]
+    if not syntax.names_in(exponent):
+        options = [number(n) for n in (2, 3, 4, 0.5, 1.5)]
+        options += [negated(option) for option in (number(1), *options)]
+    for option in options:
+        mistake = say("the exponent " + STANDS_FOR, exponent, option)
+        yield replace(exponent, option, 1.15, mistake)
+
+
+def function_edits(case: Case, pool: Pool) -> Iterator[Edit]:
+    """A function too many, too few, or mistaken for another; all its uses at once, or one."""
+    sheet = case.sheet
+    formulas = [
+        sheet.definitions[key].formula for key in sheet.definitions if key in sheet.graph_names
+    ]
+    used = {n.text for formula in formulas[:200] for n in walk(formula) if n.kind == "call"}
+    activations = sorted(used & {*library.ELEMENTWISE, *sheet.functions, "sigma", "ln", "softmax"})
+    calls = [node for node in case.nodes if node.kind in ("call", "slope") and node.args]
+    for group in _all_and_each(calls):
+        node = group[0]
+        plain = node.args[0] if node.kind == "slope" else node
+        if not plain.args or plain.text in library.REDUCTIONS:
+            continue
+        argument, function = plain.args[0], function_name(sheet, plain)
+        primed = Node("slope", (plain.rewritten(),), "'")
+        if len(plain.args) == 1:
+            yield replace(group, argument, 1.25, _extra_function(case, function, argument))
+        if plain.text in activations or node.kind == "slope":
+            other = plain.rewritten() if node.kind == "slope" else primed
+            yield replace(group, other, 1.5, say(STANDS_FOR, node, other))
+        confused = [b for pair in _CONFUSED for a, b in (pair, pair[::-1]) if a == function]
+        for key in dict.fromkeys([*activations, *confused]):
+            other = plain.rewritten(text=key)
+            other = Node("slope", (other,), node.text) if node.kind == "slope" else other
+            yield replace(group, other, 1.4, say(STANDS_FOR, node, other))
+    operands = [n for n in case.nodes if n.kind in ("name", "sum") and case.shape(n) is not None]
+    for group in _all_and_each(operands):
+        node = group[0]
+        forms = [
+            syntax.power(node, number(2)),
+            *(call(key, node) for key in ("sqrt", *activations)),
+        ]
+        shape = case.shape(node) or ()
+        forms += [call("inv", node)] * (len(shape) == 2 and shape[0] == shape[1])
+        for form in forms:
+            yield replace(group, form, 1.6, say(STANDS_FOR, node, form))
+
+
+def _extra_function(case: Case, function: str, argument: Node) -> Phrase:
+    if _is_output_of(case, argument, function):
+        return say(f"{function} is applied twice: {{}} is already its output", argument)
+    return say(f"{function} does not belong around {{}}", argument)
+
+
+def _is_output_of(case: Case, node: Node, function: str) -> bool:
+    node = bare(node)
+    if node.kind == "name" and node.text in case.sheet.definitions:
+        node = bare(case.sheet.definitions[node.text].formula)
+    return node.kind == "call" and function_name(case.sheet, node) == function
+
+
+def _all_and_each(nodes: list[Node]) -> Iterator[list[Node]]:
+    for group in same_nodes(nodes):
+        yield group
+        yield from ([node] for node in group if len(group) > 1)
+
+
+def stands_for(case: Case, old: Node, new: Node) -> Phrase:
+    """With a word on why, where a function is applied to its own output."""
+    parent = case.parent(old)
+    if parent is not None and parent.kind == "call":
+        function = function_name(case.sheet, parent)
+        if _is_output_of(case, old, function):
+            return say(f"{STANDS_FOR}, so {function} is applied twice", old, new)
+    return say(STANDS_FOR, old, new)
+
+
+def substitutions(case: Case, pool: Pool, covered: set[Node]) -> Iterator[Edit]:
+    """One quantity in place of another. `covered` nodes have a faster search of their own."""
+    quantities = [node for node in case.nodes if node.kind in ("name", "derivative")]
+    groups = list(_all_and_each(quantities))
+    for group in same_nodes(quantities):  # the z of z * (1 - z), but not a third one
+        groups += [list(pair) for pair in itertools.pairwise(group) if len(group) > 2]
+    for group in groups:
+        if len(group) > 1 or group[0] not in covered:
+            shape = case.shape(group[0])
+            for piece in pool.quantities:
+                if not covered or case.shape(piece.node) == shape:
+                    mistake = stands_for(case, group[0], piece.node)
+                    yield replace(group, piece.node, 1.0 + piece.cost, mistake)
+    for first, second in itertools.combinations(same_nodes(quantities)[:12], 2):
+        swap = say("{} and {} have changed places", first[0], second[0])
+        one, other = replace(first, second[0], 0, swap), replace(second, first[0], 0, swap)
+        yield Edit(1.7, swap, one.changes + other.changes)
+    for node in case.nodes:
+        if node not in covered and node.kind != "group" and node is not case.focus:
+            shape = case.shape(node)
+            for piece in (*pool.slopes, *pool.parts, *pool.quantities * (node not in quantities)):
+                if np.shape(piece.value) == shape and (covered or node in quantities):
+                    cost = 1.3 + piece.cost + 0.05 * size(node)
+                    yield replace(node, piece.node, cost, say(STANDS_FOR, node, piece.node))

@@ -1,0 +1,1 @@
+"""What the lines of a sheet mean, and their values at a point."""

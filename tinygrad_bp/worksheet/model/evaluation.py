@@ -1,0 +1,354 @@
+"""Evaluates a syntax tree. The same code runs on plain arrays and on the engine's nodes."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import graph
+from tinygrad_bp.errors import UnsupportedError
+from tinygrad_bp.worksheet import limits
+from tinygrad_bp.worksheet.model import differentiation, library, values
+from tinygrad_bp.worksheet.model.sheet import Sheet
+from tinygrad_bp.worksheet.model.values import Jacobian, Misfit, as_array, numbers, shape_of
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.writing import printer
+from tinygrad_bp.worksheet.reading.source import WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import Node, bare, walk
+
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_ROUNDING = 1e-11  # values this close count as equal where only exact ones make sense
+
+
+class OutOfDomain(Misfit):
+    """A function refused these values, as `inv` does a singular matrix."""
+
+
+class Evaluator:
+    """Subclasses say what names and derivatives stand for."""
+
+    def __init__(self, sheet: Sheet, work: values.Work | None = None) -> None:
+        self.sheet = sheet
+        self.work = work or values.Work()
+        self.known: dict[Node, Any] = {}
+        self.rows: set[Node] = set()  # transposed vectors, which NumPy cannot tell from others
+        self.arguments: dict[str, Any] = {}  # inside one of the author's functions
+
+    def named(self, node: Node) -> Any:
+        if node in self.sheet.open_sizes:
+            shape = self.sheet.open_sizes[node]
+            return np.ones(shape) if node.text == syntax.ONES else np.eye(shape[0])
+        return library.CONSTANTS[node.text]
+
+    def derivative(self, node: Node) -> Any:
+        raise WorksheetError("a derivative cannot stand here", node.place)
+
+    def computed(self, node: Node, value: Any) -> Any:
+        """Called on every result."""
+        return value
+
+    def met_kink(self, operands: list[Any]) -> None:
+        """Called where these operands put a function on its kink."""
+
+    def value(self, node: Node) -> Any:
+        if node in self.known:
+            return self.known[node]
+        try:
+            value = getattr(self, "_" + node.kind)(node)
+            if node.args:
+                self.work.add(values.size_of(value) if type(value) is not Jacobian else 0)
+        except WorksheetError as error:
+            error.span = error.span or node.place
+            raise
+        except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
+            raise _in_sheet_terms(error, node) from None
+        value = self.known[node] = self.computed(node, value)
+        return value
+
+    def array(self, node: Node) -> Any:
+        return as_array(self.value(node))
+
+    def whole(self, formula: Node, wanted: Any = None) -> Any:
+        """The value of a side of an equation, with sizes for its I and 𝟏 that make it fit."""
+        sheet = self.sheet
+        unsized = sheet.has_open_sizes and [n for n in walk(formula) if sheet.needs_size(n)]
+        if unsized:
+            shapes = [shape_of(wanted), *(found.shape for found in sheet.inputs.values())]
+            lengths = dict.fromkeys([n for shape in shapes for n in shape if 1 < n <= 1000] or [1])
+            choices = [shape for n in list(lengths)[:20] for shape in ((n,), (n, 1))]
+            best = max(choices, key=lambda shape: self._fit(formula, unsized, shape, wanted))
+            sheet.open_sizes.update(dict.fromkeys(unsized, best))
+        return self.value(formula)
+
+    def _fit(self, formula: Node, unsized: list[Node], shape: values.Shape, wanted: Any) -> int:
+        self.sheet.open_sizes.update(dict.fromkeys(unsized, shape))
+        try:
+            value = self._inner(self.arguments).value(formula)
+        except Misfit:
+            return 0
+        return 1 + (wanted is None or values.comparable(value, wanted) is not None)
+
+    def _inner(self, arguments: dict[str, Any]) -> Evaluator:
+        inner = copy.copy(self)
+        inner.known, inner.rows, inner.arguments = {}, set(), arguments
+        return inner
+
+    def _number(self, node: Node) -> Any:
+        return np.float64(node.text)
+
+    def _string(self, node: Node) -> str:
+        return node.text
+
+    def _name(self, node: Node) -> Any:
+        return self.arguments[node.text] if node.text in self.arguments else self.named(node)
+
+    def _derivative(self, node: Node) -> Any:
+        if self.arguments:
+            raise WorksheetError("write a derivative outside a function, or as g'(z)")
+        return self.derivative(node)
+
+    def _group(self, node: Node) -> Any:
+        value = self.value(node.args[0])
+        if node.args[0] in self.rows:
+            self.rows.add(node)
+        return value
+
+    def _sum(self, node: Node) -> Any:
+        total = self.value(node.args[0])
+        if node.ops[0].kind == "-":
+            total = total.scaled(operator.neg) if type(total) is Jacobian else -total
+        for sign, term in zip(node.ops[1:], node.args[1:], strict=True):
+            operation = operator.sub if sign.kind == "-" else operator.add
+            total = values.entrywise(operation, total, self.value(term), scales=False)
+            self.work.add(values.size_of(total))
+        if self.rows and not self.rows.isdisjoint(node.args):
+            self.rows.add(node)
+        return total
+
+    def _product(self, node: Node) -> Any:
+        total, is_row = self.value(node.args[0]), node.args[0] in self.rows
+        for position in range(1, len(node.args)):
+            kind, factor = node.ops[position].kind, self.value(node.args[position])
+            rows = (is_row, node.args[position] in self.rows)
+            if kind in (syntax.ELEMENTWISE, syntax.SCALED):
+                total, was = values.entrywise(operator.mul, total, factor, scales=True), "*"
+            elif kind == syntax.DIVIDED:
+                total, was = _divided(total, factor), "*"
+            else:
+                total, was = values.multiplied(kind, total, factor, rows)
+                if node.span:
+                    self.sheet.products[node, position] = was
+            self.work.add(values.size_of(total))
+            is_row = (rows[0] or (was != "@" and rows[1])) and len(shape_of(total)) == 1
+        if is_row:
+            self.rows.add(node)
+        return total
+
+    def _fraction(self, node: Node) -> Any:
+        quotient = _divided(self.value(node.args[0]), self.value(node.args[1]))
+        if node.args[0] in self.rows:
+            self.rows.add(node)
+        return quotient
+
+    def _power(self, node: Node) -> Any:
+        base, exponent = self.value(node.args[0]), self.array(node.args[1])
+        if bare(node.args[0]).text == "e" and self.sheet.is_constant("e"):
+            return np.exp(exponent)
+        if not shape_of(exponent) and (whole := _whole_number(numbers(exponent))) is not None:
+            exponent = exponent + (whole - numbers(exponent)) if whole != exponent else exponent
+            shape = shape_of(base)
+            if node.text == "^" and len(shape) == 2 and shape[0] == shape[1]:
+                if whole == -1:
+                    return np.linalg.inv(as_array(base))
+                if self.sheet.reading.is_matlab:
+                    return np.linalg.matrix_power(as_array(base), whole)
+        power = values.entrywise(operator.pow, base, exponent, scales=False)
+        if node.span and np.isinf(numbers(power)).any() and not syntax.names_in(node):
+            raise WorksheetError("this number is too large for a float64")
+        return power
+
+    def _transpose(self, node: Node) -> Any:
+        value = self.value(node.args[0])
+        if node.text == "'" and not shape_of(value) and not self.sheet.reading.is_matlab:
+            raise WorksheetError("' transposes a matrix. For a derivative write dy/dx or g'(z)")
+        if len(shape_of(value)) == 1 and node.args[0] not in self.rows:
+            self.rows.add(node)
+        return values.transposed(value)
+
+    def _comparison(self, node: Node) -> Any:
+        operands = [self.array(arg) for arg in node.args]
+        left, right = map(numbers, operands)
+        gap = values.entrywise(operator.sub, left, right, scales=False)
+        is_tied = np.abs(gap) <= _ROUNDING * np.minimum(np.abs(left), np.abs(right))
+        if node.text not in ("==", "!=") and is_tied.any():
+            self.met_kink(operands)
+        return np.float64(1) * _COMPARISONS[node.text](np.where(is_tied, 0, gap), 0)
+
+    def _either(self, node: Node) -> Any:
+        value = self.value(node.args[0])
+        try:
+            pair = values.comparable(self.value(node.args[1]), value)
+        except Misfit:
+            return value
+        if pair is None or not np.allclose(*map(numbers, pair), 1e-6, 0, equal_nan=True):
+            first, second = (printer.plain(self.sheet, reading) for reading in node.args)
+            raise WorksheetError(f"this has two readings: {first} or {second}. Add brackets")
+        return value
+
+    def _tuple(self, node: Node) -> Any:
+        raise WorksheetError("a list in ( ) can only give a shape or axes. Write a vector in [ ]")
+
+    def _array(self, node: Node) -> Any:
+        if node.text == ",":
+            entries = [self.array(entry) for entry in node.args]
+            values.require_room(sum(map(values.size_of, entries)))
+            return np.hstack(entries) if self.sheet.reading.is_matlab else np.stack(entries)
+        rows = [[self.array(entry) for entry in row.args] for row in node.args]
+        values.require_room(sum(values.size_of(entry) for row in rows for entry in row))
+        if all(len(row) == 1 for row in rows) and any(len(shape_of(r[0])) == 1 for r in rows):
+            return np.hstack([row[0] for row in rows])  # [1; a] puts a bias before a vector
+        return np.vstack([np.hstack(row) for row in rows])
+
+    def _index(self, node: Node) -> Any:
+        return self.indexed(self.array(node.args[0]), node.args[1:])
+
+    def indexed(self, array: Any, subscripts: tuple[Node, ...], skip: int = 0) -> Any:
+        key = tuple(map(self._subscript, subscripts))
+        if isinstance(array, tuple):  # X.shape[0]
+            return np.float64(array[key[0]])
+        picks = np.broadcast_shapes(*(k.shape for k in key if isinstance(k, np.ndarray)))
+        values.require_room(
+            np.prod(picks) * values.size_of(array) / max(shape_of(array), default=1)
+        )
+        return array[(slice(None),) * skip + key]
+
+    def _subscript(self, node: Node) -> Any:
+        if node.kind == "slice":
+            return slice(*map(self.setting, node.args))
+        if bare(node).kind == "comparison":
+            return self.value(node) > 0.5
+        setting = self.setting(node)
+        return np.array(setting) if isinstance(setting, tuple) else setting
+
+    def setting(self, node: Node) -> Any:
+        """An axis, a size or an index: plain, and whole where it can be."""
+        node = bare(node)
+        if node.kind == "tuple":
+            return tuple(map(self.setting, node.args))
+        value = numbers(self.array(node))
+        if not isinstance(value, np.ndarray | np.floating | float):
+            return value
+        if np.ndim(value):
+            whole = np.rint(value)
+            if not np.allclose(value, whole, _ROUNDING, 0):
+                raise WorksheetError("these must be whole numbers", node.place)
+            return tuple(whole.astype(int).tolist()) if whole.ndim == 1 else whole.astype(int)
+        whole = _whole_number(value)
+        return float(value) if whole is None else whole
+
+    def _call(self, node: Node) -> Any:
+        if node.text == "diag" and len(node.args) == 1:
+            if type(jacobian := self.value(node.args[0])) is Jacobian:
+                return jacobian.matrix
+        return self._applied(node, None)
+
+    def _applied(self, node: Node, first: Any) -> Any:
+        """A call, with `first` in place of its first argument unless that is None."""
+        positional = [arg for arg in node.args if arg.kind != "keyword"]
+        function = self.sheet.functions.get(node.text)
+        entry = library.FUNCTIONS[node.text] if function is None else None
+        count = len(node.args) if entry is None else entry.arrays
+        arrays = [self._arrays(node, arg) for arg in positional[:count]]
+        arrays[:1] = arrays[:1] if first is None else [first]
+        if function is not None:
+            inner = self._inner(dict(zip(function.parameters, arrays, strict=True)))
+            return inner.whole(function.body)
+        assert entry is not None
+        settings = [self.setting(arg) for arg in positional[count:]]
+        options = {_keyword(arg): self.setting(arg.args[0]) for arg in node.args[len(positional) :]}
+        if node.text in library.REDUCTIONS and len(settings) == 1 and arrays:
+            # MATLAB's sum(X, 2) counts from 1; so must an axis that NumPy does not have.
+            if self.sheet.reading.is_matlab or settings[0] == len(shape_of(arrays[0])):
+                options |= {"axis": settings.pop() - 1, "keepdims": True}
+        if entry.size:
+            values.require_room(entry.size(*arrays, *settings, **options))
+        result = entry.function(*arrays, *settings, **options)
+        if node.text in library.PIECEWISE or node.text in ("norm", "std", "hypot"):
+            axis = options.get("axis", settings[0] if settings else None)
+            if library.is_on_kink(node.text, list(map(numbers, arrays)), numbers(result), axis):
+                self.met_kink(arrays)
+        return _as_floats(result)
+
+    def _arrays(self, call: Node, argument: Node) -> Any:
+        if call.text in library.JOINS and argument.kind in ("tuple", "array"):
+            parts = [self.array(part) for part in argument.args]
+            values.require_room(sum(map(values.size_of, parts)))
+            return parts
+        return self.array(argument)
+
+    def _slope(self, node: Node) -> Any:
+        call = node.args[0]
+        if not call.args or len(node.text) > limits.MAX_DERIVATIVE_ORDER:
+            raise WorksheetError("a slope has the form g'(z), with at most three primes")
+        argument = self.array(call.args[0])
+        is_recorded = isinstance(argument, graph.Variable)
+        variable = differentiation.variable(argument)
+        value = self._applied(call, variable)
+        for remaining in reversed(range(len(node.text))):
+            value = differentiation.derivative(
+                value, variable, self.work, on_nodes=is_recorded or remaining > 0
+            )
+            if type(value) is Jacobian:
+                value = value.matrix if value.diagonal is None else value.diagonal
+        return value
+
+    def _keyword(self, node: Node) -> Any:
+        raise WorksheetError("a keyword comes after the other arguments, in a library function")
+
+
+def _divided(above: Any, below: Any) -> Any:
+    scales = type(below) is not Jacobian
+    return values.entrywise(operator.truediv, above, below, scales=scales)
+
+
+def _whole_number(value: Any) -> int | None:
+    if not abs(value) < 1e15:
+        return None
+    whole = round(float(value))
+    return whole if abs(value - whole) <= _ROUNDING * abs(whole) else None
+
+
+def _keyword(node: Node) -> str:
+    if node.kind != "keyword" or node.text not in library.KEYWORDS:
+        raise WorksheetError("only keywords such as axis= and keepdims= can stand here", node.place)
+    return library.KEYWORDS[node.text]
+
+
+def _as_floats(result: Any) -> Any:
+    if isinstance(result, np.ndarray | np.generic | int | float):
+        return np.asarray(result, dtype=float)[()]
+    return result
+
+
+def _in_sheet_terms(error: Exception, node: Node) -> WorksheetError:
+    what = node.text if node.kind == "call" else "this"
+    detail = str(error).partition("\n")[0][:200]
+    if isinstance(error, UnsupportedError):
+        return WorksheetError(f"{what} has no gradient here", node.place)
+    if isinstance(error, np.exceptions.AxisError):
+        return Misfit(f"there is no such axis ({detail})", node.place)
+    if isinstance(error, IndexError):
+        return WorksheetError(f"no such entry: indices count from 0 ({detail})", node.place)
+    if isinstance(error, ValueError):
+        return OutOfDomain(f"{what} cannot be computed: {detail}", node.place)
+    return WorksheetError(f"{what} cannot take these arguments ({detail})", node.place)

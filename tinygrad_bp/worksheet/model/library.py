@@ -1,0 +1,221 @@
+"""The functions that a sheet may call. Nothing outside this table is ever run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp import functions, graph
+from tinygrad_bp.worksheet.model.values import shape_of, size_of
+from tinygrad_bp.worksheet.reading.source import WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import ONES, Node, walk
+
+ANY = 99  # every positional argument is an array
+IDENTITY = "I"
+CONSTANTS: dict[str, Any] = {
+    "e": np.float64(math.e),
+    "pi": np.float64(math.pi),
+    "inf": np.float64(math.inf),
+    "True": True,
+    "False": False,
+    "None": None,
+    "Ellipsis": ...,
+    **dict.fromkeys(("float", "int", "float64", "float32")),  # for `.astype(float)`
+    IDENTITY: None,  # these two get their size from the formula that they stand in
+    ONES: None,
+}
+KEYWORDS = {word: word for word in ("axis", "keepdims", "axes", "ddof", "ord", "k", "offset")} | {
+    "dim": "axis",
+    "keepdim": "keepdims",
+    "batchaxis": "batch_axis",
+    "axis1": "axis1",
+    "axis2": "axis2",
+    "approximate": "approximate",
+}
+SPELLINGS = {"logsoftmax": "log_softmax", "bars": "abs", "batchaxis": "batch_axis"}  # by key
+
+
+class Entry(NamedTuple):
+    function: Callable[..., Any]
+    arrays: int  # how many arguments are arrays; the rest are axes, shapes and the like
+    size: Callable[..., float] | None = None  # a bound on the result's, where it can be larger
+
+
+def _broadcast(*arrays: Any, **_: Any) -> float:
+    return math.prod(np.broadcast_shapes(*map(shape_of, arrays)))
+
+
+def _all_pairs(*arguments: Any, **_: Any) -> float:
+    """Each entry of each array with each of the others, and each count."""
+    counts = [n for x in arguments if isinstance(x, int | tuple) for n in np.ravel(x).tolist()]
+    sizes = [size_of(x) for x in arguments if not isinstance(x, int | tuple)]
+    return math.prod(sizes) * math.prod(max(abs(n), 1) for n in counts)
+
+
+def _dotted(left: Any, right: Any, *_: Any, **__: Any) -> float:
+    shared = shape_of(left)[-1] if shape_of(left) and shape_of(right) else 1
+    return size_of(left) * size_of(right) / shared**2
+
+
+def _einsum_size(subscripts: str, *arrays: Any) -> float:
+    pairs = zip(subscripts.replace(" ", "").split("->")[0].split(","), arrays, strict=False)
+    lengths = {
+        i: n for axes, x in pairs for i, n in zip(axes[::-1], shape_of(x)[::-1], strict=False)
+    }
+    return _all_pairs(*arrays) if "." in subscripts else math.prod(lengths.values())
+
+
+def _is_column(x: Any) -> bool:
+    return shape_of(x)[1:] == (1,)
+
+
+def _over_classes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The softmax of a column runs down the column; along its last axis it would be all ones."""
+    return lambda x, axis=None: function(x, (0 if _is_column(x) else -1) if axis is None else axis)
+
+
+def _diag(x: Any, k: int = 0) -> Any:
+    is_vector = len(shape_of(x)) == 2 and 1 in shape_of(x)
+    return np.diag(np.ravel(x) if is_vector else x, k)
+
+
+def _diag_size(x: Any, k: int = 0) -> float:
+    return (size_of(x) + abs(k)) ** 2 if size_of(x) in shape_of(x) else 0
+
+
+def _bars(x: Any) -> Any:
+    if len(shape_of(x)) == 2 and shape_of(x)[0] == shape_of(x)[1] > 1:
+        raise WorksheetError("this has two readings for a square matrix: write det(A) or abs(A)")
+    return np.abs(x)
+
+
+def _sized(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`ones(3, 1)` as well as `ones((3, 1))`."""
+    return lambda *sizes: function(sizes[0] if len(sizes) == 1 else sizes)
+
+
+def _extreme(pairwise: np.ufunc, overall: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *x, **options: pairwise(*x) if len(x) == 2 else overall(*x, **options)
+
+
+def _size(x: Any, dimension: int | None = None) -> Any:
+    """MATLAB's, which counts dimensions from 1."""
+    return shape_of(x) if dimension is None else shape_of(x)[dimension - 1]
+
+
+def _registered(name: str) -> Callable[..., Any]:
+    """A function that the engine knows by this name and NumPy does not."""
+    return lambda *args, **options: graph.FUNCTIONS[name](*args, **options)
+
+
+def _random(*_: Any) -> Any:
+    raise WorksheetError("random values are inputs: declare one on its own line, as in W: 3x4")
+
+
+def _from(module: Any, words: str, arrays: int, size: Any = None) -> dict[str, Entry]:
+    SPELLINGS.update({word.replace("_", ""): word for word in words.split()})
+    return {w.replace("_", ""): Entry(getattr(module, w), arrays, size) for w in words.split()}
+
+
+ELEMENTWISE = {
+    **_from(functions, "sigmoid relu softplus", 1),
+    **_from(np, "exp exp2 expm1 log log2 log10 log1p sqrt cbrt square reciprocal abs fabs", 1),
+    **_from(np, "sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh", 1),
+    **_from(np, "sign floor ceil rint negative positive deg2rad rad2deg sinc", 1),
+    "gelu": Entry(_registered("gelu"), 1),
+    "erf": Entry(_registered("erf"), 1),
+    "sech": Entry(lambda x: 1 / np.cosh(x), 1),
+    "sec": Entry(lambda x: 1 / np.cos(x), 1),
+    "csc": Entry(lambda x: 1 / np.sin(x), 1),
+    "cot": Entry(lambda x: 1 / np.tan(x), 1),
+    "step": Entry(lambda x: 1.0 * (x > 0), 1),
+}
+FUNCTIONS = {
+    **ELEMENTWISE,
+    **_from(np, "add subtract multiply divide true_divide power float_power", 2, _broadcast),
+    **_from(np, "maximum minimum hypot arctan2 logaddexp logaddexp2 remainder", 2, _broadcast),
+    **_from(np, "heaviside logical_and logical_or", 2, _broadcast),
+    **_from(np, "sum mean prod var std amax amin median cumsum cumprod sort diff", 1),
+    **_from(np, "transpose swapaxes moveaxis squeeze expand_dims ravel flip roll", 1),
+    **_from(np, "trace diagonal tril triu ones_like zeros_like argmax argmin logical_not", 1),
+    **_from(np, "concatenate stack hstack vstack column_stack", 1),
+    **_from(np, "tile repeat broadcast_to", 1, _all_pairs),
+    **_from(np, "outer kron convolve correlate", 2, _all_pairs),
+    **_from(np, "dot matmul inner vdot tensordot cross", 2, _dotted),
+    **_from(np, "eye identity arange", 0, lambda n, *more, **_: _all_pairs(n, *(more or [n]))),
+    **_from(np.linalg, "inv pinv det norm cholesky matrix_power eigvalsh", 1),
+    **_from(np.linalg, "solve", 2),
+    **_from(functions, "logsumexp", 1),
+    **_from(functions, "squared_error binary_cross_entropy softmax_cross_entropy", 2),
+    "softmax": Entry(_over_classes(functions.softmax), 1),
+    "logsoftmax": Entry(_over_classes(functions.log_softmax), 1),
+    "max": Entry(_extreme(np.maximum, np.max), 2, _broadcast),
+    "min": Entry(_extreme(np.minimum, np.min), 2, _broadcast),
+    "clip": Entry(np.clip, 3, _broadcast),
+    "where": Entry(lambda test, a, b: np.where(test != 0, a, b), 3, _broadcast),
+    "einsum": Entry(np.einsum, ANY, _einsum_size),
+    "diag": Entry(_diag, 1, _diag_size),
+    "bars": Entry(_bars, 1),
+    "norm1": Entry(lambda x: np.sum(np.abs(x)), 1),
+    "logdet": Entry(lambda x: np.log(np.linalg.det(x)), 1),
+    "reshape": Entry(lambda x, *sizes: _sized(lambda shape: np.reshape(x, shape))(*sizes), 1),
+    "ones": Entry(_sized(np.ones), 0, _all_pairs),
+    "zeros": Entry(_sized(np.zeros), 0, _all_pairs),
+    "array": Entry(lambda x: x, 1),
+    "astype": Entry(lambda x, *_: x, 1),
+    "shape": Entry(shape_of, 1),
+    "size": Entry(_size, 1),
+    "numel": Entry(lambda x, axis=None: size_of(x) if axis is None else shape_of(x)[axis], 1),
+    "len": Entry(lambda x: shape_of(x)[0], 1),
+    "length": Entry(lambda x: max(shape_of(x), default=1), 1),
+    **dict.fromkeys(("randn", "rand", "standardnormal"), Entry(_random, 0)),
+}
+ALIASES = {
+    **dict.fromkeys(("sigma", "logistic", "expit", "sigm"), "sigmoid"),
+    **dict.fromkeys(("asarray", "tensor", "float", "double", "copy"), "array"),
+    "flatten": "ravel",
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    "ln": "log",
+    "absolute": "abs",
+    "sgn": "sign",
+    "tr": "trace",
+    "pow": "power",
+    "range": "arange",
+    "concat": "concatenate",
+    "mm": "matmul",
+}
+FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in ALIASES.items()}
+
+JOINS = {"concatenate", "concat", "stack", "hstack", "vstack", "columnstack"}
+REDUCTIONS = {"sum", "mean", "prod", "var", "std", "amax", "amin", "logsumexp"}
+_KINK_AT_ZERO = {"relu", "abs", "absolute", "fabs", "bars", "norm1", "sign", "sgn", "step"}
+_KINK_AT_TIE = {"max", "min", "maximum", "minimum", "clip"}
+PIECEWISE = _KINK_AT_ZERO | _KINK_AT_TIE | {"amax", "amin", "heaviside", "floor", "ceil", "sort"}
+
+
+def is_on_kink(name: str, arrays: list[Any], result: Any, axis: Any) -> bool:
+    """Whether a call with these plain values stands where its function has no slope."""
+    if name in _KINK_AT_ZERO:
+        return not np.all(arrays[0])
+    if name in _KINK_AT_TIE and len(arrays) > 1:
+        return any(np.any(arrays[0] == bound) for bound in arrays[1:])
+    if name in ("max", "min", "amax", "amin"):
+        extreme = (np.max if "max" in name else np.min)(arrays[0], axis=axis, keepdims=True)
+        return np.sum(arrays[0] == extreme) > extreme.size
+    return name in ("norm", "std", "hypot") and not np.all(result)
+
+
+def structural_parts(formula: Node) -> Iterator[Node]:
+    """The parts that give an index, an axis or a size. They cannot be varied."""
+    for node in walk(formula):
+        if node.kind == "index":
+            yield from node.args[1:]
+        elif node.kind == "keyword":
+            yield node
+        elif node.kind == "call" and node.text in FUNCTIONS:
+            yield from node.args[FUNCTIONS[node.text].arrays :]
+            if node.text == "softmaxcrossentropy":
+                yield from node.args[1:2]

@@ -1,0 +1,184 @@
+"""Chooses the points at which claims are tried. The same sheet always gets the same ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.worksheet import limits
+from tinygrad_bp.worksheet.model import values
+from tinygrad_bp.worksheet.model.evaluation import OutOfDomain
+from tinygrad_bp.worksheet.model.point import Point, Scope, true_meanings
+from tinygrad_bp.worksheet.model.sheet import Input, Sheet
+from tinygrad_bp.worksheet.reading.source import WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import walk
+
+_SCALES = (1.0, 0.6, 1.6, 0.15, 1.0, 3.0, 0.8, 6.0)
+_ATTEMPTS = 120
+_FIRST_FRESH, _FIRST_EXTRA = 1000, 2000  # seeds, apart from those of the verdict's own points
+# Where values of both signs leave the model's domain, an input is drawn from a narrower range.
+_RANGES = ("any", "small", "unit", "large", "near")
+
+
+def draw(found: Input, rng: np.random.Generator, scale: float, within: str = "any") -> Any:
+    """Random values for an input, in its domain."""
+    shape, domain = found.shape, found.domain
+    axis = 0 if found.by_columns or shape[1:] == (1,) else -1
+    normal = rng.standard_normal(shape)
+    if domain in ("binary", "sign"):
+        return np.where(normal > 0, 1.0, 0.0 if domain == "binary" else -1.0)[()]
+    if domain == "one-hot":
+        return 1.0 * (normal == normal.max(axis, keepdims=True))
+    if domain == "distribution":
+        return np.exp(normal) / np.exp(normal).sum(axis, keepdims=True)
+    if domain == "positive-definite":
+        return normal @ normal.T / len(normal) + np.eye(len(normal)) / 2
+    if domain == "probability" or within == "unit":
+        normal = rng.uniform(0.05, 0.95, shape)
+    elif within == "near" and found.given is not None:
+        normal = found.given * np.exp(normal / 10)
+    elif within == "large":
+        normal = 1 + 3 * np.exp(normal)
+    elif domain == "positive":
+        normal = np.exp(normal / 2) * scale
+    else:  # wide layers would saturate whatever follows them
+        normal *= (0.1 if within == "small" else scale) * min(1, 3 / max(shape, default=1) ** 0.5)
+    return (normal + normal.T) / 2 if domain == "symmetric" else np.asarray(normal)[()]
+
+
+class Points:
+    """The given point, the random ones, and further ones on demand."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet = sheet
+        self.meanings = true_meanings(sheet)
+        self.work = values.Work(limits.MAX_WORK_IN_ALL)
+        self._ranges: dict[str, str] = {}
+        self._extra: list[Point | None] = []
+        self._kinks_are_unavoidable = False
+        self.count = 24 if sheet.is_piecewise else 5  # each piece must have its turn
+
+    @cached_property
+    def random(self) -> list[Point]:
+        first = self.sample(0)
+        affordable = limits.MAX_WORK_IN_ALL // (30 * first.work.done + 1)
+        return [first, *filter(None, map(self.try_sample, range(1, min(self.count, affordable))))]
+
+    @cached_property
+    def fresh(self) -> list[Point]:
+        """Points that no search has seen, to confirm what it finds."""
+        seeds = range(_FIRST_FRESH, _FIRST_FRESH + min(3, len(self.random)))
+        return list(filter(None, map(self.try_sample, seeds)))
+
+    @cached_property
+    def given(self) -> list[Point]:
+        """Points with all the given values; several if other inputs are random."""
+        if not self.sheet.varying:
+            return self.random
+        is_complete = all(found.given is not None for found in self.sheet.inputs.values())
+        seeds = range(1 if is_complete else len(self.random) // 2 + 1)
+        return list(
+            filter(None, (self.try_sample(seed, keep=self.sheet.varying) for seed in seeds))
+        )
+
+    def extra(self) -> Iterator[Point]:
+        """Points at scales far apart, for a claim about which the usual points say nothing."""
+        for index in range(6 * len(self.random)):
+            if index == len(self._extra):
+                if self.work.done > self.work.limit / 2:
+                    return
+                self._extra.append(self.try_sample(_FIRST_EXTRA + index, attempts=3))
+            if point := self._extra[index]:
+                yield point
+
+    def try_sample(self, seed: int, **options: Any) -> Point | None:
+        try:
+            return self.sample(seed, **options)
+        except OutOfDomain:
+            return None
+
+    def sample(
+        self,
+        seed: int,
+        keep: list[str] | None = None,
+        domains: Mapping[str, str] | None = None,
+        attempts: int = _ATTEMPTS,
+    ) -> Point:
+        """A point inside the model's domain and off its kinks. Inputs in `keep` stay as given."""
+        sheet, rng = self.sheet, np.random.default_rng(seed)
+        free = {
+            key: replace(found, domain=(domains or {}).get(key, found.domain))
+            for key, found in sheet.inputs.items()
+            if found.given is None or (key in sheet.varying and key not in (keep or ()))
+        }
+        given = {k: f.given[()] for k, f in sheet.inputs.items() if f.given is not None}
+        ranges, kinked, failure = dict(self._ranges), [], None
+        for attempt in range(attempts if free else 1):
+            drawn = {
+                key: draw(found, rng, self._scale(seed, attempt, rng), ranges.get(key, "any"))
+                for key, found in free.items()
+            }
+            try:
+                point = self._inside_domain(given | drawn)
+            except OutOfDomain as error:
+                failure = error
+                if attempt >= 6:
+                    ranges = self._narrowed(list(free), attempt, rng)
+                continue
+            if seed < _FIRST_FRESH and not keep:
+                self._ranges = ranges
+            if not point.is_on_kink or self._kinks_are_unavoidable:
+                return point
+            kinked.append(point)
+            if len(kinked) == 20:
+                break
+        if kinked:
+            self._kinks_are_unavoidable |= not keep and len(kinked) == 20
+            return kinked[0]
+        assert failure is not None
+        if free:
+            failure.cause += (
+                ", at every point tried. If an input has a domain, declare it, as in "
+                "`p: 3 probability` or `S: 3x3 positive-definite`"
+            )
+        raise failure
+
+    def _scale(self, seed: int, attempt: int, rng: np.random.Generator) -> float:
+        if seed >= _FIRST_EXTRA:
+            return float(10 ** rng.uniform(-3, 2) if seed % 2 else rng.choice(self._magnitudes))
+        if self.sheet.is_piecewise and seed % 3 == 2 and attempt < 3:
+            return float(rng.choice(self._magnitudes)) * 2  # reach thresholds such as relu(x - 50)
+        return _SCALES[seed % len(_SCALES)] if attempt < 3 else 1.0
+
+    @cached_property
+    def _magnitudes(self) -> list[float]:
+        formulas = [definition.formula for definition in self.sheet.definitions.values()]
+        written = {float(n.text) for f in formulas for n in walk(f) if n.kind == "number"}
+        given = (found.given for found in self.sheet.inputs.values() if found.given is not None)
+        written |= {float(np.abs(value).max()) for value in given}
+        return sorted({1.0} | {size for size in written if 1e-3 <= size <= 1e6})
+
+    @staticmethod
+    def _narrowed(keys: list[str], attempt: int, rng: np.random.Generator) -> dict[str, str]:
+        """First few inputs are narrowed, so that the others keep both signs; later all are."""
+        if attempt >= 40 and attempt % 2:
+            return dict.fromkeys(keys, _RANGES[1 + attempt // 2 % 4])
+        share = min(1.0, attempt / 40)
+        return {key: str(rng.choice(_RANGES[1:])) for key in keys if rng.random() < share}
+
+    def _inside_domain(self, inputs: dict[str, Any]) -> Point:
+        point = Point(self.sheet, inputs, self.work)
+        scope = Scope(point, self.meanings)
+        for claim in self.sheet.assertions:
+            true = scope.whole(claim.subject)
+            if type(true) is values.Jacobian:
+                true = true.matrix if true.diagonal is None else true.diagonal
+            if not isinstance(true, np.ndarray | float):
+                raise WorksheetError("this is no number or array", claim.subject.place)
+            if not np.isfinite(true).all():
+                raise OutOfDomain("this is infinite or no number", claim.subject.place)
+        return point

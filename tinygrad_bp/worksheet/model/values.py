@@ -1,0 +1,227 @@
+"""Products, sums and Jacobians by the conventions of written mathematics.
+
+A value is a NumPy array, a node of the engine, or a `Jacobian`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops import Operand
+from tinygrad_bp.worksheet import limits
+from tinygrad_bp.worksheet.reading.source import Span, WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import BESIDE, MATMUL
+
+Shape = tuple[int, ...]
+
+
+class Misfit(WorksheetError):
+    """Shapes that do not fit together: an error in the model, and a wrong claim elsewhere."""
+
+
+def too_large(span: Span | None = None) -> WorksheetError:
+    return WorksheetError(
+        f"this array is too large: the limit is {limits.MAX_ENTRIES:,} entries and "
+        f"{limits.MAX_AXES} axes. A formula that holds for small sizes holds for large ones",
+        span,
+    )
+
+
+def require_room(entries: float) -> None:
+    if entries > limits.MAX_ENTRIES:
+        raise too_large()
+
+
+class Work:
+    """Counts what is computed, and stops a sheet that asks for too much."""
+
+    def __init__(self, limit: int = limits.MAX_WORK, total: Work | None = None) -> None:
+        self.limit, self.total = limit, total
+        self.done = 0
+
+    def add(self, entries: int, operations: int = 1) -> None:
+        self.done += entries + operations * limits.WORK_PER_OPERATION
+        if self.total is not None:
+            self.total.add(entries, operations)
+        if self.done > self.limit:
+            raise TooMuchWork(
+                f"the sheet asks for too much work: the limit is {self.limit:,} computed entries"
+                f"{'' if self.total is None else ' at one point'}. Use smaller sizes or split it"
+            )
+
+
+class TooMuchWork(WorksheetError):
+    pass
+
+
+def shape_of(value: Any) -> Shape:
+    return getattr(value, "shape", ())
+
+
+def size_of(value: Any) -> int:
+    return math.prod(getattr(value, "shape", ()))
+
+
+def shape_text(shape: Shape) -> str:
+    if len(shape) < 2:
+        return f"a vector of {shape[0]}" if shape else "a scalar"
+    return "x".join(map(str, shape))
+
+
+def numbers(value: Any) -> Any:
+    """The value without its graph."""
+    return np.asarray(value.data)[()] if isinstance(value, Operand) else value  # type: ignore[attr-defined]
+
+
+def _flat_if_vector(shape: Shape) -> Shape:
+    return (math.prod(shape),) if len(shape) == 2 and 1 in shape else shape
+
+
+class Jacobian:
+    """The derivative of an array by an array. Where it is diagonal, it also acts as its diagonal."""
+
+    def __init__(self, of: Shape, by: Shape, diagonal: Any, entries: Callable[[], Any]) -> None:
+        self.of, self.by = of, by
+        self.diagonal = diagonal  # in the variable's shape, or None
+        self.shape = _flat_if_vector(of) + _flat_if_vector(by)
+        self._entries = entries
+
+    @cached_property
+    def matrix(self) -> Any:
+        require_room(math.prod(self.shape))
+        if self.diagonal is not None:
+            return np.reshape(np.diag(np.ravel(self.diagonal)), self.shape)
+        return np.reshape(self._entries(), self.shape)
+
+    def scaled(self, change: Callable[[Any], Any]) -> Jacobian:
+        diagonal = None if self.diagonal is None else change(self.diagonal)
+        return Jacobian(self.of, self.by, diagonal, lambda: change(self.matrix))
+
+    def shaped_like(self, shape: Shape) -> Any:
+        """The form that suits a partner of this shape in an entrywise operation."""
+        if shape == self.of + self.by:
+            return np.reshape(self.matrix, shape)
+        return self.matrix if self.diagonal is None or shape == self.shape else self.diagonal
+
+    def standing_for(self, value: Any) -> Any:
+        """An author's value for this Jacobian, in a form that acts as the Jacobian does."""
+        if isinstance(value, Jacobian) or self.diagonal is None or shape_of(value) != self.by:
+            return value
+        return Jacobian(self.of, self.by, value, lambda: None)
+
+
+def as_array(value: Any) -> Any:
+    return value.matrix if type(value) is Jacobian else value
+
+
+def entrywise(operation: Callable[[Any, Any], Any], left: Any, right: Any, scales: bool) -> Any:
+    """`scales` says that a scalar on either side keeps a Jacobian's zeros in place."""
+    if type(left) is Jacobian or type(right) is Jacobian:
+        return _with_jacobian(operation, left, right, scales)
+    first, second = shape_of(left), shape_of(right)
+    if first and second and first != second:
+        try:
+            require_room(math.prod(np.broadcast_shapes(first, second)))
+        except WorksheetError:
+            raise
+        except ValueError:
+            raise Misfit(f"{shape_text(first)} and {shape_text(second)} do not match") from None
+    return operation(left, right)
+
+
+def _with_jacobian(operation: Callable[..., Any], left: Any, right: Any, scales: bool) -> Any:
+    if type(left) is Jacobian and type(right) is Jacobian:
+        if left.diagonal is None or right.diagonal is None or left.by != right.by:
+            return entrywise(operation, left.matrix, right.matrix, scales)
+        return left.standing_for(operation(left.diagonal, right.diagonal))
+    if type(left) is Jacobian:
+        if scales and not shape_of(right):
+            return left.scaled(lambda form: operation(form, right))
+        return entrywise(operation, left.shaped_like(shape_of(right)), right, scales)
+    if scales and not shape_of(left):
+        return right.scaled(lambda form: operation(left, form))
+    return entrywise(operation, left, right.shaped_like(shape_of(left)), scales)
+
+
+def _times(left: Any, right: Any) -> Any:
+    return left * right
+
+
+def multiplied(kind: str, left: Any, right: Any, rows: tuple[bool, bool]) -> tuple[Any, str]:
+    """The product that `@`, `·` or juxtaposition stands for here, and what it turned out to be.
+
+    `rows` says which side is a transposed vector: in mathematics x yᵀ is an outer product.
+    """
+    first, second = shape_of(left), shape_of(right)
+    if not first or not second:
+        return entrywise(_times, left, right, scales=True), "scaled"
+    if type(left) is Jacobian or type(right) is Jacobian:
+        return _chained(kind, left, right, rows)
+    if kind != MATMUL and len(second) == 1 and rows[1] and not rows[0] and first[1:] in ((), (1,)):
+        require_room(first[0] * second[0])
+        return np.outer(left, right), "outer"
+    fits = first[-1] == second[-min(len(second), 2)]
+    if (
+        kind == BESIDE
+        and first == second
+        and (not fits or (len(first) == 1 and rows[0] == rows[1]))
+    ):
+        return left * right, "*"
+    if not fits:
+        if size_of(left) == 1 or size_of(right) == 1:  # wᵀx of two columns is a scalar
+            return left * right, "*"
+        raise Misfit(f"{shape_text(first)} and {shape_text(second)} have no matrix product")
+    if len(first) > 2 or len(second) > 2:
+        stacks = entrywise(np.add, np.empty(first[:-2], bool), np.empty(second[:-2], bool), False)
+        require_room(stacks.size * math.prod(first[-2:-1]) * second[-1])
+    elif len(first) == len(second) == 2:
+        require_room(first[0] * second[1])
+    return left @ right, "@"
+
+
+def _chained(kind: str, left: Any, right: Any, rows: tuple[bool, bool]) -> tuple[Any, str]:
+    """A product in a chain rule, which sums over the entries of the quantity in the middle."""
+    if type(right) is Jacobian and type(left) is Jacobian and left.by == right.of:
+        if left.diagonal is not None and right.diagonal is not None:
+            return left.standing_for(left.diagonal * right.diagonal), "@"
+        middle = math.prod(right.of)
+        require_room(math.prod(left.of + right.by))
+        entries = np.reshape(left.matrix, (-1, middle)) @ np.reshape(right.matrix, (middle, -1))
+        return Jacobian(left.of, right.by, None, lambda: entries), "@"
+    if type(right) is Jacobian and shape_of(left) == right.of and not rows[0]:
+        if right.diagonal is not None:
+            return left * right.diagonal, "*"
+        if kind != MATMUL or len(right.shape) > 2:
+            entries = np.ravel(left) @ np.reshape(right.matrix, (size_of(left), -1))
+            return np.reshape(entries, right.by), "@"
+    if type(left) is Jacobian and left.diagonal is not None and shape_of(right) == left.by:
+        return left.diagonal * right, "*"
+    return multiplied(kind, as_array(left), as_array(right), rows)
+
+
+def transposed(value: Any) -> Any:
+    if type(value) is Jacobian and value.diagonal is not None:
+        return value
+    value = as_array(value)
+    return value.T if len(shape_of(value)) > 1 else value
+
+
+def comparable(claimed: Any, true: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """Both as arrays of one shape, or None if the claim's shape is not acceptable."""
+    if type(claimed) is Jacobian:
+        both_diagonal = type(true) is Jacobian and true.diagonal is not None
+        claimed = claimed.shaped_like(true.by if both_diagonal else shape_of(true))
+    if type(true) is Jacobian:
+        if not shape_of(claimed) and true.diagonal is not None:  # ∂z/∂b = 1 means the identity
+            claimed = np.full(true.by, claimed)
+        true = true.shaped_like(shape_of(claimed))
+    if shape_of(claimed) == shape_of(true):
+        return claimed, true
+    if size_of(claimed) == size_of(true) == 1:
+        return np.reshape(claimed, ()), np.reshape(true, ())
+    return None

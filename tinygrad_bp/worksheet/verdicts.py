@@ -1,0 +1,163 @@
+"""Whether a formula agrees with a true value, at one point and in general."""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.check.closeness import agreement, close
+from tinygrad_bp.worksheet.model.evaluation import Evaluator
+from tinygrad_bp.worksheet.model.point import Meanings, Point, Scope
+from tinygrad_bp.worksheet.model.sampling import Points
+from tinygrad_bp.worksheet.model.sheet import Sheet
+from tinygrad_bp.worksheet.model.values import Misfit, comparable
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.syntax import Node, walk
+
+_RELATIVE = 1e-10
+_TELLING_POINTS = 3  # a claim holds once this many points could have exposed it, and none did
+_UNDERFLOWS = 1e-100  # a formula may reach 0 in place of a value this small, through its square
+_OVERFLOWS = 300  # the exponential of a value this large may, and so may its square
+
+
+class Outcome(Enum):
+    AGREES = "agrees"
+    ZERO = "both are zero"
+    SILENT = "rounding hides the difference, if there is one"
+    DIFFERS = "differs"
+
+
+class Trial:
+    """A formula against its subject. `meanings` is what the quantities in the formula stand for."""
+
+    def __init__(self, points: Points, subject: Node, formula: Node, meanings: Meanings) -> None:
+        self.points, self.subject, self.formula, self.meanings = points, subject, formula, meanings
+
+    def of(self, formula: Node) -> Trial:
+        return Trial(self.points, self.subject, formula, self.meanings)
+
+    def true(self, point: Point) -> Any:
+        return Scope(point, self.points.meanings).whole(self.subject)
+
+    def pair(self, point: Point) -> tuple[np.ndarray, np.ndarray] | None:
+        """The claimed and the true value in one shape; None if the shapes rule the claim out."""
+        try:
+            true = self.true(point)
+            claimed = Scope(point, self.meanings).whole(self.formula, true)
+        except Misfit:
+            return None
+        pair = comparable(claimed, true)
+        return pair if pair and isinstance(pair[0], np.ndarray | float) else None
+
+    def at(self, point: Point) -> Outcome:
+        pair = self.pair(point)
+        if pair is None:
+            return Outcome.DIFFERS
+        claimed, true = pair
+        if close(claimed, true, relative=_RELATIVE):
+            return Outcome.AGREES if np.any(true) else Outcome.ZERO
+        twins = [found for found in map(self.pair, point.twins) if found is not None]
+        twins = [found for found in twins if np.shape(found[0]) == np.shape(claimed)]
+        shifts = [np.abs(c - claimed) + np.abs(t - true) for c, t in twins]
+        noise = np.fmax.reduce(shifts) if shifts else 0.0
+        fine = agreement(claimed, true, noise, _RELATIVE)
+        sharp = fine & (noise < 1e-5 * np.abs(true))
+        fine |= (np.abs(claimed - true) < _UNDERFLOWS) & (claimed * true == 0)
+        if not np.isfinite(claimed).all():  # such as 0/0 where a sigmoid rounds to 1
+            is_extreme = any(np.max(np.abs(x)) > _OVERFLOWS for x in point.values.values())
+            is_borderline = np.any([np.isfinite(c) for c, _ in twins], axis=0)
+            fine |= ~np.isfinite(claimed) & (is_extreme | is_borderline)
+        if not fine.all():
+            return Outcome.DIFFERS
+        return Outcome.AGREES if sharp.any() else Outcome.SILENT
+
+    def holds_at(self, points: Iterable[Point]) -> bool:
+        return all(self.at(point) is not Outcome.DIFFERS for point in points)
+
+    def counterexample(self) -> Point | None:
+        """A point at which the formula fails. More are drawn while the usual ones tell nothing."""
+        telling = 0
+        for point in self.points.random:
+            outcome = self.at(point)
+            if outcome is Outcome.DIFFERS:
+                return point
+            telling += outcome is Outcome.AGREES
+        extra = self.points.extra()
+        while telling < _TELLING_POINTS and (further := next(extra, None)):
+            outcome = self.at(further)
+            if outcome is Outcome.DIFFERS:
+                return further
+            telling += outcome is Outcome.AGREES
+        given = (point for point in self.points.given if not point.is_on_kink)
+        if self.points.sheet.varying:
+            return next((point for point in given if self.at(point) is Outcome.DIFFERS), None)
+        return None
+
+    def holds(self) -> bool:
+        if is_worked_number(self.points.sheet, self.formula):
+            return self.holds_to_its_digits()
+        return self.counterexample() is None
+
+    def holds_as_given(self) -> bool:
+        """Right at the author's numbers, and not merely because rounding hides all there."""
+        if not self.points.sheet.varying or is_worked_number(self.points.sheet, self.formula):
+            return False
+        outcomes = set(map(self.at, self.points.given))
+        return Outcome.DIFFERS not in outcomes and bool(outcomes - {Outcome.SILENT})
+
+    def holds_to_its_digits(self) -> bool:
+        for point in self.points.given:
+            pair = self.pair(point)
+            if pair is None:
+                return False
+            allowed = np.ravel(_slack(self.points.sheet, self.formula))
+            if not np.all(np.abs(pair[0] - pair[1]).ravel() <= allowed * (1 + 1e-6)):
+                return self.holds_at(self.points.given)  # more digits than float64 has
+        return bool(self.points.given)
+
+
+def decimals_in(formula: Node) -> list[Node]:
+    return [node for node in walk(formula) if node.kind == "number" and not node.text.isdecimal()]
+
+
+def is_bare_number(formula: Node) -> bool:
+    """A number with its sign, or an array of such."""
+    return all(
+        node.kind in ("number", "array", "tuple", "group", "transpose")
+        or (node.kind, node.text) == ("call", "array")
+        or (node.kind == "sum" and len(node.args) == 1)
+        for node in walk(formula)
+    )
+
+
+def is_worked_number(sheet: Sheet, formula: Node) -> bool:
+    """A bare decimal, or arithmetic on decimals in a worked example, as in 0.741 * 0.187."""
+    if any(node.kind in ("name", "derivative") for node in walk(formula)):
+        return False
+    return bool(decimals_in(formula)) and (is_bare_number(formula) or bool(sheet.varying))
+
+
+def last_place(decimal_text: str) -> int:
+    """The power of ten of the last digit written."""
+    mantissa, _, exponent = decimal_text.lower().partition("e")
+    place = decimal.Decimal(mantissa).as_tuple().exponent
+    return max(-400, min(300, int(place) + int(float(exponent[:6] or 0))))
+
+
+def _slack(sheet: Sheet, formula: Node) -> Any:
+    """How far the value may lie off, if each decimal in it was rounded to the digits written."""
+    halves = {node: 0.5 * 10.0 ** last_place(node.text) for node in decimals_in(formula)}
+    value = Evaluator(sheet).value(formula)
+    if is_bare_number(formula):
+        steps = [halves]  # each entry has a decimal of its own, so all can move at once
+    else:  # a factor such as 0.5 is exact
+        steps = [{n: half} for n, half in halves.items() if float(n.text) > 20 * half][:100]
+    slack = np.zeros(np.shape(value))
+    for step in steps:
+        moved = {node: syntax.number(float(node.text) + half) for node, half in step.items()}
+        slack = slack + np.abs(Evaluator(sheet).value(syntax.transform(formula, moved.get)) - value)
+    return slack

@@ -1,0 +1,117 @@
+"""An author's habits of notation, so that an edit looks like the line around it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+
+from tinygrad_bp.worksheet.model.sheet import Sheet
+from tinygrad_bp.worksheet.reading.source import Span
+from tinygrad_bp.worksheet.reading.syntax import (
+    BESIDE,
+    DIVIDED,
+    DOT,
+    ELEMENTWISE,
+    MATMUL,
+    SCALED,
+    Node,
+    walk,
+)
+
+
+@dataclass(frozen=True)
+class Notation:
+    operators: dict[str, str] = field(
+        default_factory=lambda: {
+            **dict.fromkeys((ELEMENTWISE, SCALED, BESIDE), " * "),
+            **dict.fromkeys((MATMUL, DOT), " @ "),
+            DIVIDED: " / ",
+            "+": " + ",
+            "-": " - ",
+        }
+    )
+    transpose: str = ".T"
+    power: str = "^"
+    derivative: str = "d{}/d{}"
+    prefix: str = ""  # before NumPy's functions
+    functions: dict[str, str] = field(default_factory=dict)  # as the author spells them
+    is_latex: bool = False
+    is_matlab: bool = False
+
+    def unambiguous(self) -> Notation:
+        """Signs whose meaning depends on no shape, for a formula that would be misread."""
+        entrywise = " .* " if self.is_matlab else " * "
+        return PLAIN.with_operators({ELEMENTWISE: entrywise, BESIDE: " ", DOT: " · "}, power="**")
+
+    def with_operators(self, operators: dict[str, str], **changes: object) -> Notation:
+        return replace(self, operators=self.operators | operators, **changes)  # type: ignore[arg-type]
+
+
+PLAIN = Notation()
+LATEX = PLAIN.with_operators(
+    {ELEMENTWISE: r" \odot ", SCALED: " ", BESIDE: " ", MATMUL: " ", DOT: " "},
+    transpose=r"^\top",
+    derivative=r"\frac{{\partial {}}}{{\partial {}}}",
+    is_latex=True,
+)
+_MATLAB = PLAIN.with_operators(
+    {ELEMENTWISE: " .* ", DIVIDED: " ./ ", MATMUL: " * ", DOT: " * "},
+    transpose="'",
+    power=".^",
+    is_matlab=True,
+)
+_UNICODE = PLAIN.with_operators(
+    {ELEMENTWISE: " ⊙ ", SCALED: " ", BESIDE: " ", MATMUL: " ", DOT: " "},
+    transpose="ᵀ",
+    derivative="∂{}/∂{}",
+)
+_NUMPY = replace(PLAIN, power="**", prefix="np.")
+
+
+def notation_of(sheet: Sheet, line: Span, formula: Node) -> Notation:
+    """The habits that the formula shows, then those of the sheet, then its dialect's."""
+    source = sheet.reading.source
+    mathematics = sheet.reading.masked[line.start : line.end]
+    if re.search(r"\\[a-zA-Z]", mathematics):
+        notation = replace(LATEX, is_matlab=sheet.reading.is_matlab)
+    elif sheet.reading.is_matlab:
+        notation = _MATLAB
+    elif re.search("[⊙∘ᵀ·⋅∂∇]", mathematics):
+        notation = _UNICODE
+    else:
+        notation = _NUMPY if "np." in sheet.reading.masked else PLAIN
+    is_like = {False: r"[^\\]*", True: r"[^*@]*"}[notation.is_latex]
+    operators: dict[str, str] = {}
+    functions: dict[str, str] = {}
+    marks: dict[str, object] = {}
+    for written in [*sheet.formulas()[:200], formula]:  # the last to be seen counts
+        for node in walk(written):
+            for operator in node.ops[1:]:
+                text = re.sub(r"\s+", " ", operator.written or "")
+                if not re.fullmatch(is_like, text) or re.search(r"&|\\\\|\.\.|\\ ", text):
+                    continue
+                if written is formula or operator.kind in (ELEMENTWISE, MATMUL):
+                    operators |= _habit(operator.kind, text, notation)
+            if node.span and node.args and node.args[0].span:
+                before = source[Span(node.span.start, node.args[0].span.start)]
+                after = source[Span(node.args[0].span.end, node.span.end)]
+                if node.kind == "call" and (head := re.fullmatch(r"([^()]+?)(\\left)?\(", before)):
+                    functions[node.text] = head[1]
+                elif node.kind == "transpose" and after and re.fullmatch(is_like, after):
+                    marks["transpose"] = after if "{" in after or "}" not in after else "^T"
+                elif node.kind == "power" and after.strip().startswith("**"):
+                    marks["power"] = "**"
+    return notation.with_operators(operators, functions=functions, **marks)
+
+
+def _habit(kind: str, text: str, notation: Notation) -> dict[str, str]:
+    """What one written operator says about how to write others."""
+    if kind == BESIDE:
+        return {SCALED: " "}
+    if kind == DOT:
+        return {SCALED: text, MATMUL: text, DOT: text}
+    if kind == ELEMENTWISE and text.strip() == "*":
+        return {ELEMENTWISE: text, SCALED: text}
+    if kind == ELEMENTWISE and text.strip() == ".*" and not notation.is_matlab:
+        return {}
+    return {kind: text} if text and kind != DIVIDED else {}
