@@ -140,11 +140,11 @@ def add(*terms: tuple[Term, int]) -> Term:
     first = parts[0]
     shared = {x: n for x, n in first.powers.items() if all(p.powers.get(x) == n for p in parts)}
     alike = all(abs(part.coefficient) == abs(first.coefficient) for part in parts)
-    scale = abs(first.coefficient) if alike else 1
+    scale = abs(Fraction(first.coefficient)) if alike else Fraction(1)
     if all(part.coefficient < 0 for part in parts):
         scale = -scale
     rests = [
-        Product(Fraction(coefficient, scale), {x: n for x, n in powers.items() if x not in shared})
+        Product(coefficient / scale, {x: n for x, n in powers.items() if x not in shared})
         for coefficient, powers in parts
     ]
     total = _signed_sum(rests)
@@ -155,7 +155,7 @@ def _signed_sum(parts: Iterable[Product]) -> Term:
     first, *rest = sorted(parts, key=lambda part: part.coefficient < 0)
     total = written(first)
     for coefficient, powers in rest:
-        part = written(Product(abs(coefficient), powers))
+        part = written(Product(max(coefficient, -coefficient), powers))
         total = Term(ops.add if coefficient > 0 else ops.subtract, (total, part))
     return total
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from tinygrad_bp import ops
 from tinygrad_bp.formulas import algebra
 from tinygrad_bp.formulas.naming import is_leaf
-from tinygrad_bp.formulas.simplify import spread, substitute
+from tinygrad_bp.formulas.simplify import substitute
 from tinygrad_bp.formulas.steps import Step, Steps
-from tinygrad_bp.formulas.term import ONE, ZERO, Term, delta, subterms
+from tinygrad_bp.formulas.term import ONE, ZERO, Term, delta, post_order, spread, subterms, unspread
 from tinygrad_bp.graph import Node, gradients
 
 MOST_MERGED = 8  # uses of one name within one step that are written as one summand
@@ -28,6 +28,7 @@ class Gradient(NamedTuple):
     paths: list[Path]
     cancelled: Term | None  # a shorter form, where a slope cancels a denominator
     is_wanted: bool
+    abbreviations: dict[Term, Term]  # for the long parts that it is the first to use
 
     @property
     def summands(self) -> list[Term]:
@@ -38,14 +39,16 @@ class Derivation:
     """`names` must hold `output`, and list each node after its inputs."""
 
     def __init__(self, output: Node, names: Mapping[Node, str], wanted: Collection[Node]) -> None:
-        steps = Steps(names)
+        steps = Steps(names, abbreviate=True)
         self.output = steps.symbol(output)
         self.values: dict[Term, Any] = {self.output: output.out}
         self.definitions: dict[Term, Term] = {}
+        self._undefined = steps.scope.abbreviations
         paths: dict[Node, list[Path]] = {}  # of the nodes from `wanted` on, in the order first used
         for node in names:
             if not is_leaf(node):
                 step = steps[node]
+                self.definitions |= self._abbreviations([step.formula])
                 self.definitions[step.symbol] = step.formula
                 self.values |= {steps.symbol(x): value for x, value in step.inputs.items()}
                 for source in reversed(step.inputs):
@@ -54,7 +57,7 @@ class Derivation:
                 if any(source in paths for source in step.inputs):
                     _add_paths(step, ONE if node is output else None, paths)
                     paths[node] = []
-        self.values |= {term: term.value for term in steps.constants.named}
+        self.values |= {term: term.value for term in steps.scope.constants}
         self.inputs = sorted(self.values.keys() - self.definitions.keys(), key=_natural_order)
         paths.pop(output, None)
         if output in wanted:
@@ -67,13 +70,24 @@ class Derivation:
             cancelled = _cancelled(own[0], fractions) if len(own) == 1 else None
             if len(own) == 1 and not cancelled and _divides_by_a_variable(own[0].share):
                 fractions[delta(variable)] = own[0].share
-            self.gradients.append(Gradient(node, variable, own, cancelled, node in wanted))
+            short = self._abbreviations([path.share for path in own])
+            self.gradients.append(Gradient(node, variable, own, cancelled, node in wanted, short))
 
         found = gradients(output)  # now, as the user may change a value before asking for the text
         self.deltas: dict[Term, Any] = {
             delta(x.variable): found[x.node] if x.node in found else ops.zeros_like(x.node.value)
             for x in self.gradients
         }
+
+    def _abbreviations(self, terms: list[Term]) -> dict[Term, Term]:
+        """Those that `terms` need and no earlier line has defined, each after those it uses."""
+        undefined = self._undefined
+
+        def needed(term: Term) -> list[Term]:
+            return [x for x in subterms(undefined.get(term, term)) if x in undefined]
+
+        found = [x for term in terms for x in post_order(term, needed)] if undefined else []
+        return {x: undefined.pop(x) for x in found if x in undefined}
 
 
 def _add_paths(step: Step, upstream: Term | None, paths: dict[Node, list[Path]]) -> None:
@@ -82,8 +96,12 @@ def _add_paths(step: Step, upstream: Term | None, paths: dict[Node, list[Path]])
         if source in paths:
             shares.setdefault(source, []).append(share)
     for source, parts in shares.items():
-        if 1 < len(parts) <= MOST_MERGED:
-            parts = [spread(algebra.add(*[(part, 1) for part in parts]), parts[0].shape)]
+        if len(parts) > 1:
+            shape = parts[0].shape
+            parts = list(map(algebra.written, algebra.summands(*[(unspread(x), 1) for x in parts])))
+            if len(parts) <= MOST_MERGED:
+                parts = [algebra.add(*[(part, 1) for part in parts])]
+            parts = [spread(part, shape) for part in parts]
         paths[source] += [Path(step.symbol, part) for part in parts]
 
 

@@ -61,7 +61,7 @@ def explain(
     variables = {
         x.node: name
         for name, x in reversed(dict(labels or {}).items())
-        if isinstance(x, Variable) and not x.label and not name.startswith("_")
+        if isinstance(x, Variable) and not x.node.label and not name.startswith("_")
     }
     names = name_nodes(top, variables, keep=nodes)
     if wrt is None:

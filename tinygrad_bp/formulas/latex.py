@@ -1,4 +1,4 @@
-"""Terms and derivations in LaTeX. They need the packages amsmath and amssymb, or MathJax or KaTeX."""
+"""Terms and derivations in LaTeX, for amsmath with amssymb, for MathJax and for KaTeX."""
 
 import re
 from collections.abc import Iterator
@@ -23,16 +23,21 @@ from tinygrad_bp.formulas.term import OUTER, Term
 
 WIDTH = 56  # visible symbols in a line
 
+# LaTeX has no command for the Greek letters that look like Latin ones.
+_CAPITALS = {"Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"}
+_COMMANDS = {name for name in GREEK.values() if name.islower() or name in _CAPITALS} - {"omicron"}
+_LOWERED = dict(zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True))
 _ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {'"': r'\texttt{"}', "`": r"\texttt{`}", "'": "'{}", "-": "-{}", " ": "\\ "}
+    | {'"': r'\texttt{"}', "`": r"\texttt{`}", "'": "'{}", "-": "-{}"}
+    # pdfLaTeX has these letters only in mathematics.
+    | {letter: f"$\\{name}${{}}" for letter, name in GREEK.items() if name in _COMMANDS}
+    | {lowered: f"$_{digit}${{}}" for lowered, digit in _LOWERED.items()}
 )
-# LaTeX has no command for the Greek letters that look like Latin ones.
-_CAPITALS = {"Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"}
-_COMMANDS = {name for name in GREEK.values() if name.islower() or name in _CAPITALS} - {"omicron"}
-_SYMBOL = re.compile(r"([A-Za-z]+|[α-ωΑ-Ω])(?:_?([0-9]+)|_([A-Za-z][A-Za-z0-9]*))?")
+_SYMBOL = re.compile(r"([A-Za-z]+|[α-ωΑ-Ω])(?:_?([0-9₀-₉]+)|_([A-Za-z][A-Za-z0-9]*))?")
+_NUMBER = re.compile(r"(?:\\left\(-?)?\d")
 _NOT_SHOWN = re.compile(r"\\(?:left|right|math\w+|operatorname|text|frac)\b|\\[, ]|[{}_^ ]")
 _NAMED = ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "max", "min", "det")
 
@@ -68,7 +73,8 @@ class LatexPrinter(Printer):
         stem = GREEK.get(match[1], match[1])
         if stem not in _COMMANDS and not match[1].isascii():
             return self.literal(text)
-        subscript = match[2] or (match[3] and _letters(match[3]))
+        subscript = "".join(_LOWERED.get(digit, digit) for digit in match[2] or "")
+        subscript = subscript or (match[3] and _letters(match[3]))
         return _letters(stem) + (f"_{{{subscript}}}" if subscript else "")
 
     def function_name(self, function: str) -> str:
@@ -82,11 +88,11 @@ class LatexPrinter(Printer):
         return Piece(text, POWER)
 
     def product(self, sign: str, args: list[Piece], binding: int) -> Piece:
-        """A dot only before a number, where a thin space would join two of them."""
-        needs_dot = args[1].text.removeprefix(r"\left(-")[:1].isdigit() and args[1].binding != 0
-        return super().product(
-            "matmul" if sign == "times" and not needs_dot else sign, args, binding
-        )
+        """A dot only between numbers, which a thin space would join."""
+        left, right = args[0].text, args[1].text
+        needs_dot = right[0].isdigit() or (_NUMBER.match(right) and _NUMBER.match(left.lstrip("-")))
+        spelling = "matmul" if sign == "times" and not needs_dot else sign
+        return super().product(spelling, args, binding)
 
     def quotient(self, term: Term, above: Piece, below: Piece) -> Piece:
         if term.args[1].size <= 3 and not term.args[1].shape and r"\frac" in above.text:

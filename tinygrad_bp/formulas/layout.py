@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_bp import ops
 from tinygrad_bp.formulas.derivation import Derivation, Gradient
 from tinygrad_bp.formulas.printing import PRODUCT, Piece, Printer
 from tinygrad_bp.formulas.term import DELTA, NAME, Term, delta, subterms
@@ -32,17 +33,22 @@ def sections(derivation: Derivation, printer: Printer) -> list[Section]:
     v = Term(NAME, shape=(), text="v")
     convention = f"{printer.delta(v).text} = {printer.derivative(derivation.output, v).text}"
     has_deltas = any(not gradient.is_wanted for gradient in derivation.gradients)
-    backward = (_chain_rule(x, derivation.output, printer) for x in derivation.gradients)
     return [
-        Section("Forward", "", _forward(derivation, printer)),
-        Section("Backward", convention if has_deltas else "", backward),
+        Section("Forward", "", _defined(derivation.definitions, printer)),
+        Section("Backward", convention if has_deltas else "", _backward(derivation, printer)),
         Section("Numbers", "", _numbers(derivation, printer)),
     ]
 
 
-def _forward(derivation: Derivation, printer: Printer) -> Iterator[Row]:
-    for variable, formula in derivation.definitions.items():
-        yield Row(printer(variable), [[printer.piece(formula)]], variable.shape)
+def _defined(definitions: dict[Term, Term], printer: Printer) -> Iterator[Row]:
+    for variable, formula in definitions.items():
+        yield Row(printer(variable), [_sum([formula], printer)], variable.shape)
+
+
+def _backward(derivation: Derivation, printer: Printer) -> Iterator[Row]:
+    for gradient in derivation.gradients:
+        yield from _defined(gradient.abbreviations, printer)
+        yield _chain_rule(gradient, derivation.output, printer)
 
 
 def _chain_rule(gradient: Gradient, output: Term, printer: Printer) -> Row:
@@ -52,12 +58,24 @@ def _chain_rule(gradient: Gradient, output: Term, printer: Printer) -> Row:
     if gradient.is_wanted and _is_used(gradient, output):
         sides.append([printer.delta(variable)])
     # A matrix's derivative by a matrix would only obscure the formula that follows.
-    if not variable.shape and not any(x.shape for x in through) and through not in ([], [output]):
-        sides.append([_link(output, x, variable, printer) for x in through])
-    sides.append([printer.piece(share) for share in gradient.summands])
+    if through and output not in through and not any(x.shape for x in (variable, *through)):
+        sides.append([_link(x, variable, printer) for x in through])
+    sides.append(_sum(gradient.summands, printer))
     if gradient.cancelled:
         sides.append([printer.piece(gradient.cancelled)])
     return Row(left, sides, variable.shape)
+
+
+def _sum(terms: list[Term], printer: Printer, known: dict[str, Piece] | None = None) -> list[Piece]:
+    """The terms' outermost summands, between which a line may break."""
+    summands = []
+    for term in reversed(terms):
+        while term.op in (ops.add, ops.subtract):
+            last = term.args[1]
+            summands.append(last if term.op is ops.add else Term(ops.negative, (last,)))
+            term = term.args[0]
+        summands.append(term)
+    return [printer.piece(summand, known) for summand in reversed(summands)]
 
 
 def _is_used(gradient: Gradient, output: Term) -> bool:
@@ -71,25 +89,24 @@ def _left(gradient: Gradient, output: Term, printer: Printer) -> str:
     return printer.delta(gradient.variable).text
 
 
-def _link(output: Term, through: Term, variable: Term, printer: Printer) -> Piece:
+def _link(through: Term, variable: Term, printer: Printer) -> Piece:
     local = printer.derivative(through, variable)
-    if through == output:
-        return local
     return printer.product("times", [printer.delta(through), local], PRODUCT)
 
 
 def _numbers(derivation: Derivation, printer: Printer) -> Iterator[Row]:
     values = derivation.values | derivation.deltas
-    for names in (derivation.inputs, derivation.definitions):
+    for names in (derivation.inputs, [x for x in derivation.definitions if x in values]):
         yield from _listed([(printer(x), values[x]) for x in names if not x.shape], printer)
         yield from (_value(printer(x), [], values[x], printer) for x in names if x.shape)
     for gradient in derivation.gradients:
         terms = [gradient.cancelled] if gradient.cancelled else gradient.summands
         parts = [part for term in terms for part in subterms(term)]
+        names = [part for part in parts if part.op in (NAME, DELTA)]
         worked = []
-        if len(parts) > 1 and not any(part.shape for part in parts):
-            known = {x.key: printer.number(values[x]) for x in parts if x.op in (NAME, DELTA)}
-            worked.append([printer.piece(term, known) for term in terms])
+        if len(parts) > 1 and names and all(x in values and not x.shape for x in names):
+            known = {x.key: printer.number(values[x]) for x in names}
+            worked.append(_sum(terms, printer, known))
         left = _left(gradient, derivation.output, printer)
         yield _value(left, worked, values[delta(gradient.variable)], printer)
 

@@ -13,7 +13,7 @@ from tinygrad_bp.ops import Op
 
 # In names, numbers and ops. Both keep the length of a derivation linear in the graph.
 LONGEST_FORMULA = 48
-LONGEST_CALL = 7  # the slope of a call repeats the call
+LONGEST_CALL = 6  # the slope of a call repeats the call
 
 
 def _greek_name(letter: str) -> str:
@@ -26,7 +26,10 @@ GREEK = {letter: _greek_name(letter) for letter in _ALPHABET + _ALPHABET.upper()
 
 
 def is_leaf(node: Node) -> bool:
-    return node.op is None or not node.flags & NEEDS_GRAD
+    """Whether the node has no formula. A constant may recall the nodes that it came from."""
+    if node.op is None:
+        return True
+    return not node.flags & NEEDS_GRAD and all(source is None for source in node.inputs)
 
 
 def as_written(node: Node) -> tuple[Op, list[tuple[Node | None, Any]]]:
@@ -114,7 +117,7 @@ def _needing_names(order: list[Node], named: set[Node]) -> set[Node]:
             if node.flags:
                 named.add(node)
             continue
-        size = 1 + max(len(node.inputs), 1) + sum(sizes.get(x, 1) - 1 for x in inputs[node])
+        size = 1 + max(len(node.inputs), 2) + sum(sizes.get(x, 1) - 1 for x in inputs[node])
         for source in sorted(inputs[node], key=lambda x: -sizes.get(x, 1)):
             if size > LONGEST_FORMULA and sizes.get(source, 1) > 2:
                 named.add(source)

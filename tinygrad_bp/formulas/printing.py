@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tinygrad_bp import ops
 from tinygrad_bp.formulas.term import DELTA, NAME, NUMBER, SOFTMAXES, Term, subterms
+from tinygrad_bp.ops import scans
 from tinygrad_bp.ops.op import Shape
 
 # How tightly a piece of text holds together.
@@ -48,9 +49,13 @@ class Printer:
 
     def piece(self, term: Term, known: dict[str, Piece] | None = None) -> Piece:
         """`known` has the text for some parts, by their keys."""
-        pieces = dict(known or {})
+        if not known and (not term.args or term.op is DELTA):
+            return self._piece(term, [])
+        pieces: dict[str, Piece] = {}
         for part in subterms(term):
-            if part.key not in pieces:
+            if known and part.key in known:
+                pieces[part.key] = known[part.key]
+            else:
                 args = [] if part.op is DELTA else [pieces[arg.key] for arg in part.args]
                 pieces[part.key] = self._piece(part, args)
         return pieces[term.key]
@@ -118,6 +123,8 @@ class Printer:
         elif term.op in SOFTMAXES.values() and params["axis"] in ((rank - 1,), ()):
             if rank < 2 or term.shape[-1] > 1:  # a column's softmax would be taken to run down it
                 del params["axis"]
+        elif term.op in (scans.cumsum, scans.cumprod, scans.reduce_prod) and rank > 1:
+            params["axis"] = -1
         if isinstance(axis := params.get("axis"), tuple) and len(axis) == 1:
             params["axis"] = axis[0]
         return [self.literal(f"{key}={_parameter(key, x)}") for key, x in params.items()]

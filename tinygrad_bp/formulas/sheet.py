@@ -38,6 +38,7 @@ def worksheet(derivation: Derivation) -> str:
     lines.append("")
     for gradient in derivation.gradients:
         variable = gradient.variable
+        lines += [f"{names[x]} = {printer(term)}" for x, term in gradient.abbreviations.items()]
         sides = [deltas[variable]] if variable in deltas else []
         sides.append(f"d{output}/d{names[variable]}")
         sides.append("".join(printer.signed([printer.piece(x) for x in gradient.summands])))
@@ -61,7 +62,8 @@ def _refuse_custom_ops(formulas: Iterable[Term]) -> None:
 def _identifiers(derivation: Derivation) -> tuple[dict[Term, str], dict[Term, str]]:
     """What the sheet calls each name and each δ. To a sheet, a_1 and a1 are one name."""
     functions = {_key(name).lower() for name in (*FUNCTIONS, *ops.PRIMITIVES, *_KEYWORDS, *_CALLS)}
-    wishes = {name: _in_ascii(name.text) for name in derivation.values}
+    short = [name for gradient in derivation.gradients for name in gradient.abbreviations]
+    wishes = {x: _in_ascii(x.text) for x in (*derivation.inputs, *derivation.definitions, *short)}
     keys = Names()
 
     def claim(wish: str) -> str:

@@ -8,7 +8,8 @@ import numpy as np
 
 from tinygrad_bp.formulas.naming import is_leaf, sources
 from tinygrad_bp.formulas.printing import ATOM, POWER, Piece, Printer
-from tinygrad_bp.formulas.steps import ELIDED, Steps
+from tinygrad_bp.formulas.scope import ELIDED
+from tinygrad_bp.formulas.steps import Steps
 from tinygrad_bp.formulas.term import ONE, Term, post_order
 from tinygrad_bp.graph import Node
 

@@ -1,13 +1,14 @@
 """Symbols: run an op's own rule on them, and a tidy formula comes out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.formulas import algebra
+from tinygrad_bp.formulas.scope import Scope
 from tinygrad_bp.formulas.term import (
     DELTA,
     NUMBER,
@@ -17,38 +18,42 @@ from tinygrad_bp.formulas.term import (
     Term,
     number,
     result_shape,
+    spread,
     subterms,
+    unspread,
 )
 from tinygrad_bp.graph import FUNCTIONS
 from tinygrad_bp.graph.dispatch import NumPyMethods
 from tinygrad_bp.graph.indexing import get_item
 from tinygrad_bp.ops import Composite, Elementwise, Op
+from tinygrad_bp.ops.linalg import inv, inv_or_inf
 from tinygrad_bp.ops.op import Shape
 
 # These differ from their plain forms only in precision, or where a factor is not finite.
-_PLAIN_FORM: dict[Op, Op] = {ops.chain: ops.multiply, ops.chain_matmul: ops.matmul}
+_PLAIN_FORM: dict[Op, Op] = {ops.chain: ops.multiply, ops.chain_matmul: ops.matmul, inv_or_inf: inv}
 _TRANSPARENT = (ops.identity, ops.cast, ops.pin, ops.indicator, ops.detach)
 
 
 class Symbol(NumPyMethods):
-    """A term that acts as an array. `constant` gives the term for a plain array that it meets."""
+    """A term that acts as an array."""
 
-    __slots__ = ("constant", "term")
+    __slots__ = ("scope", "term")
 
     dtype = np.dtype(float)
     tracked, traced = True, False
 
-    def __init__(self, term: Term, constant: Callable[[Any], Term]) -> None:
-        self.term, self.constant = term, constant
+    def __init__(self, term: Term, scope: Scope) -> None:
+        self.term, self.scope = term, scope
 
     def apply(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> "Symbol":
         if isinstance(op, Composite) and not has_own_name(op):
             assert op.body is not None
-            return Symbol(self.term_of(op.body(*args)), self.constant)
-        return Symbol(simplified(op, list(map(self.term_of, args)), params), self.constant)
+            return self.lift(op.body(*args))
+        terms = [self.scope.shortened(self.lift(arg).term) for arg in args]
+        return Symbol(simplified(op, terms, params), self.scope)
 
-    def term_of(self, x: Any) -> Term:
-        return x.term if isinstance(x, Symbol) else self.constant(x)
+    def lift(self, x: Any) -> "Symbol":
+        return x if isinstance(x, Symbol) else Symbol(self.scope.constant(x), self.scope)
 
     shape: Any = property(lambda self: self.term.shape)
     ndim: Any = property(lambda self: len(self.term.shape))
@@ -74,29 +79,18 @@ def verbatim(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape)
     return Term(_PLAIN_FORM.get(op, op), args, params, shape)
 
 
-def spread(term: Term, shape: Shape) -> Term:
-    """`term`, broadcast to `shape`."""
-    if term.shape == shape:
-        return term
-    return Term(ops.broadcast_to, (_unspread(term),), {"shape": shape})
-
-
-def _unspread(term: Term) -> Term:
-    return term.args[0] if term.op is ops.broadcast_to else term
-
-
 def simplified(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Term:
     if op in _TRANSPARENT:
         return args[0]
     op = _PLAIN_FORM.get(op, op)
     shape = result_shape(op, args, params)
     if isinstance(op, Elementwise):  # broadcasting moves outwards, where it mostly vanishes
-        return spread(_elementwise(op, list(map(_unspread, args))), shape)
+        return spread(_elementwise(op, list(map(unspread, args))), shape)
     x = args[0]
     if op is ops.broadcast_to:
         return spread(x, shape)
-    if op.rearranges and not _unspread(x).shape:
-        return spread(_unspread(x), shape)
+    if op.rearranges and not unspread(x).shape:
+        return spread(unspread(x), shape)
     if op is ops.reduce_sum:
         return spread(_sum(x, params, shape), shape)
     if op is ops.reshape:
@@ -167,7 +161,7 @@ def _sum(x: Term, params: dict[str, Any], shape: Shape) -> Term:
         lengths = [factor.shape[axis] for axis in axes if -axis <= len(factor.shape)]
         return not factor.shape or (params["keepdims"] and all(n == 1 for n in lengths))
 
-    outer, inner = algebra.split(_unspread(x), is_outer)
+    outer, inner = algebra.split(unspread(x), is_outer)
     if inner == ONE:
         total = number(math.prod(x.shape[axis] for axis in axes))
     elif inner.value is not None and inner.shape == x.shape and _sums_to_one(inner.value, axes):

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tinygrad_bp import ops
-from tinygrad_bp.formulas.constants import Constants
 from tinygrad_bp.formulas.naming import Names, as_written, is_leaf, softmax_call, sources
+from tinygrad_bp.formulas.scope import Scope
 from tinygrad_bp.formulas.simplify import (
     Symbol,
     has_own_name,
     simplified,
-    spread,
     substitute,
     verbatim,
 )
@@ -24,14 +23,12 @@ from tinygrad_bp.formulas.term import (
     notation,
     number,
     post_order,
+    spread,
 )
 from tinygrad_bp.graph import NEEDS_GRAD, Node
 from tinygrad_bp.graph.backward import conform
 from tinygrad_bp.ops import Composite, Elementwise, Op, shape_of
 from tinygrad_bp.transforms.custom import CustomOp
-
-ELIDED = "…"
-MOST_INLINED = 1000  # names, numbers and ops; a longer part of a formula is elided
 
 # What each cost divides by, in units of the number of examples.
 _COST_DIVISORS = {"squared_error": 2, "binary_cross_entropy": 1, "softmax_cross_entropy": -1}
@@ -40,13 +37,13 @@ _COST_DIVISORS = {"squared_error": 2, "binary_cross_entropy": 1, "softmax_cross_
 class Steps:
     """The formulas of a graph in terms of the nodes in `names`. All others are inlined."""
 
-    def __init__(self, names: Mapping[Node, str]) -> None:
+    def __init__(self, names: Mapping[Node, str], abbreviate: bool = False) -> None:
         self.names = names
-        self.constants = Constants(Names(names.values()))
+        self.scope = Scope(Names(names.values()), abbreviate)
         self._symbols: dict[Node, Term] = {}
         for node in names:
             if not node.flags and shape_of(node.value):
-                self.constants.recognise(self.symbol(node))
+                self.scope.recognise(self.symbol(node))
 
     def symbol(self, node: Node) -> Term:
         """The name of a named node."""
@@ -78,7 +75,9 @@ class Step:
         for inner in self._order:
             self._terms[inner] = self._write(inner)
         self.formula = self._terms[node]
-        self._terms[node] = self.symbol
+        # Slopes use the result's name, but a quotient's reads better as −x/y².
+        if self.formula.op is not ops.divide:
+            self._terms[node] = self.symbol
 
     def _inlined(self, node: Node) -> list[Node]:
         return [x for x in sources(node) if x not in self.steps.names and not is_leaf(x)]
@@ -93,10 +92,10 @@ class Step:
             self._shifts.update(inside)
 
     def _term(self, node: Node | None, value: Any, role: str | None = None) -> Term:
-        if node in self.steps.names:
+        if node is not None and node in self.steps.names:
             self.inputs.setdefault(node, value)
             return self.steps.symbol(node)
-        return self._terms[node] if node in self._terms else self.steps.constants(value, role)
+        return self._terms[node] if node in self._terms else self.steps.scope.constant(value, role)
 
     def _write(self, node: Node) -> Term:
         op, inputs = as_written(node)
@@ -113,7 +112,7 @@ class Step:
         if node in self._softmaxes:
             function, argument, params = self._softmaxes[node]
             term = Term(SOFTMAXES[function], [self._term(argument, argument.value)], params, shape)
-        return term if term.size <= MOST_INLINED + len(args) else name(ELIDED, shape)
+        return term if node is self.node else self.steps.scope.shortened(term)
 
     def _roles(self, node: Node, op: Op) -> dict[int, str]:
         """The customary names of a step's plain arrays: x for data, t for a cost's target."""
@@ -127,14 +126,14 @@ class Step:
         if (cost := _cost(node)) and op is ops.divide and args[1].op is NUMBER:
             factor = _COST_DIVISORS[cost]
             if (count := int(args[1].value) // factor) > 1:
-                examples = self.steps.constants.examples(count)
+                examples = self.steps.scope.examples(count)
                 args[1] = simplified(ops.multiply, [number(factor), examples], {})
             total = args[0]
             if total.op is ops.reduce_sum:
                 total = simplified(total.op, total.args, total.params)
             return simplified(op, [total, args[1]], {})
         if isinstance(op, Composite) and not has_own_name(op):
-            symbols = [Symbol(arg, self.steps.constants) for arg in args]
+            symbols = [Symbol(arg, self.steps.scope) for arg in args]
             return spread(op(*symbols).term, shape_of(node.out))
         return verbatim(op, args, node.params, shape_of(node.out))
 
@@ -149,8 +148,6 @@ class Step:
             if node not in found:
                 continue
             for source, share in reversed(self._shares(node, found[node])):
-                if share.size > 8 * MOST_INLINED:
-                    share = name(ELIDED, share.shape)
                 if source in self.steps.names:
                     shares.append((source, share))
                 elif source in found:
@@ -166,18 +163,18 @@ class Step:
         op, inputs = as_written(node)
         wanted = [i for i, (x, _) in enumerate(inputs) if _varies(x) and op.has_rule(i)]
         g, out, *args = [
-            Symbol(term, self.steps.constants)
+            Symbol(term, self.steps.scope)
             for term in (gradient, self._terms[node], *self._args[node])
         ]
         if isinstance(op, CustomOp):
             parts = [_custom_rule(op, index, g, out, args, node.params) for index in wanted]
-        elif isinstance(op, Elementwise) and op.display and wanted == [0]:
-            parts = [g * op.display(out, *args)]
+        elif isinstance(op, Elementwise) and op.display:
+            parts = [op.vjp(i, g, out, *args) if i else g * op.display(out, *args) for i in wanted]
         else:
             parts = op.vjps(wanted, g, out, args, node.params)
         shares: list[tuple[Any, Term]] = []
         for index, part in zip(wanted, parts, strict=True):
-            part = Symbol(g.term_of(part), g.constant)
+            part = Symbol(g.lift(part).term, g.scope)
             if isinstance(op, Elementwise):
                 part.term = spread(part.term, out.shape)
             shares.append((inputs[index][0], _summed_to(part, args[index]).term))
@@ -224,7 +221,7 @@ def _custom_rule(
         pass
     rule = notation(f"{op.name}_rule{index + 1}")
     terms = [symbol.term for symbol in (g, out, *args)]
-    return Symbol(Term(rule, terms, params, args[index].shape), g.constant)
+    return Symbol(Term(rule, terms, params, args[index].shape), g.scope)
 
 
 def _varies(node: Node | None) -> bool:

@@ -71,6 +71,17 @@ def delta(of: Term) -> Term:
     return Term(DELTA, (of,), shape=of.shape)
 
 
+def spread(term: Term, shape: Shape) -> Term:
+    """`term`, broadcast to `shape`."""
+    if term.shape == shape:
+        return term
+    return Term(ops.broadcast_to, (unspread(term),), {"shape": shape})
+
+
+def unspread(term: Term) -> Term:
+    return term.args[0] if term.op is ops.broadcast_to else term
+
+
 ZERO, ONE = number(0), number(1)
 
 
@@ -80,6 +91,9 @@ def result_shape(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Shape:
         return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
     if "shape" in params:
         return tuple(params["shape"])
+    if op is ops.gather:
+        rest = args[0].shape[len(args) - 1 :]
+        return np.broadcast_shapes(*[index.shape for index in args[1:]]) + rest
     if op is ops.matmul and len(args[0].shape) == len(args[1].shape) == 2:
         return args[0].shape[0], args[1].shape[1]
     with np.errstate(all="ignore"):
@@ -88,10 +102,6 @@ def result_shape(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Shape:
 
 def _stand_in(term: Term) -> Any:
     """An array of the term's shape that any op accepts: linear algebra gets the identity."""
-    if term.op is NUMBER and term.value.is_integer() and abs(term.value) < 2**53:
-        return np.array(int(term.value))  # it may be an index
-    if term.value is not None:
-        return term.value
     square = len(term.shape) > 1 and term.shape[-1] == term.shape[-2]
     return np.broadcast_to(np.eye(term.shape[-1]) if square else 1.0, term.shape)
 

@@ -1,4 +1,4 @@
-"""The terms for what a graph holds without a name: plain numbers and arrays."""
+"""The names that formulas add to those of the nodes: for plain arrays, and for long parts."""
 
 from typing import Any
 
@@ -6,20 +6,25 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.formulas.naming import Names
-from tinygrad_bp.formulas.simplify import spread
-from tinygrad_bp.formulas.term import ONE, Term, name, number
+from tinygrad_bp.formulas.term import ONE, Term, name, number, spread
+
+ELIDED = "…"
+# In names, numbers and ops.
+LONGEST_UNNAMED = 100
+LONGEST_UNCUT = 2000
 
 
-class Constants:
-    """Numbers stand for themselves. Arrays get names, and equal ones in one role the same name."""
+class Scope:
+    """With `abbreviate`, a long part of a formula gets a name. Without, a very long one is cut."""
 
-    def __init__(self, names: Names) -> None:
-        self.names = names
-        self.named: list[Term] = []
+    def __init__(self, names: Names, abbreviate: bool) -> None:
+        self.names, self.abbreviate = names, abbreviate
+        self.constants: list[Term] = []
+        self.abbreviations: dict[Term, Term] = {}
         self._known: dict[Any, Term] = {}
 
-    def __call__(self, value: Any, role: str | None = None) -> Term:
-        """The term for `value`. A new name is `role`, or follows from the dtype."""
+    def constant(self, value: Any, role: str | None = None) -> Term:
+        """A number stands for itself. Equal arrays in one role get one name, by default c1, c2."""
         if type(value) in (int, float) or not np.ndim(value):
             return number(value)
         array = np.asarray(value)
@@ -33,7 +38,7 @@ class Constants:
             if term := self._known.get(_key(1 - array, role)):
                 return Term(ops.subtract, (ONE, term))
             if np.all((array == 0) | (array == -1)):
-                return Term(ops.negative, (self(0 - array),))
+                return Term(ops.negative, (self.constant(0 - array),))
         text = self.names.fresh(role) if role else self.names.numbered("c")
         return self._remember(_key(array, role), name(text, array.shape, array))
 
@@ -46,9 +51,20 @@ class Constants:
         """Let an array that equals a labelled constant go by its label."""
         self._known.setdefault(_key(labelled.value, None), labelled)
 
+    def shortened(self, term: Term) -> Term:
+        """A rule that uses its own results twice would otherwise grow exponentially."""
+        if not self.abbreviate:
+            return term if term.size <= LONGEST_UNCUT else name(ELIDED, term.shape)
+        if term.size <= LONGEST_UNNAMED:
+            return term
+        if term not in self._known:
+            self._known[term] = name(self.names.numbered("r"), term.shape)
+            self.abbreviations[self._known[term]] = term
+        return self._known[term]
+
     def _remember(self, key: Any, term: Term) -> Term:
         self._known[key] = term
-        self.named.append(term)
+        self.constants.append(term)
         return term
 
 
