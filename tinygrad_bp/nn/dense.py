@@ -86,6 +86,8 @@ class Embedding(Module):
 
     def forward(self, indices: Any) -> Any:
         indices, count = operand(indices), len(self.weight)
+        if ops.dtype_of(indices).kind not in "iu":
+            raise IndexError("an Embedding takes integers; convert the indices with .astype(int)")
         require(
             ops.logical_and(indices >= 0, indices < count),
             IndexError,

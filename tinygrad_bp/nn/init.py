@@ -10,8 +10,8 @@ from tinygrad_bp.graph import Tensor
 
 
 def random_weights(shape: tuple[int, ...], fan_in: int, dtype: Any, seed: Any) -> Tensor:
-    """Uniform with variance 2 / fan_in. `examples/initialisation.py` measures the choices."""
-    return uniform(shape, math.sqrt(6 / fan_in), dtype, seed)
+    """Uniform with variance 1 / fan_in. `examples/initialisation.py` measures the choices."""
+    return uniform(shape, math.sqrt(3 / fan_in), dtype, seed)
 
 
 def uniform(shape: tuple[int, ...], bound: float, dtype: Any, seed: Any) -> Tensor:

@@ -49,20 +49,12 @@ def load(path: FilePath, model: Any, optimizer: Optimizer | None = None) -> None
     named = _named(path, model, optimizer)
     try:
         arrays, metadata = _read(Path(path))
-        own = {
-            name: array
-            for name, array in arrays.items()
-            if not name.startswith(OPTIMIZER) or (optimizer and name.startswith(OUTSIDE))
-        }
+        own = {name: array for name, array in arrays.items() if not name.startswith(OPTIMIZER)}
+        _require_fit(_named(path, model, None), own)
         if optimizer is not None:
-            _require_same_kind(metadata, optimizer)
-        _require_same_dtypes(named, fitting_values(named, own, "model"))
-        if optimizer is not None:
-            if metadata["optimizer_parameters"] != _trained_names(named, optimizer):
-                raise StateError(
-                    "the optimizer was built on other parameters than the saved one, or in another "
-                    f"order. Build it on this model's {metadata['optimizer_parameters']:.200}."
-                )
+            _require_same_optimizer(metadata, optimizer, named)
+            own |= {name: array for name, array in arrays.items() if name.startswith(OUTSIDE)}
+            _require_fit(named, own)
             optimizer.load_state_dict(
                 {name.removeprefix(OPTIMIZER): arrays[name] for name in arrays if name not in own}
             )
@@ -94,16 +86,22 @@ def _trained_names(named: Named, optimizer: Optimizer) -> str:
     return json.dumps([names[x] for x in optimizer.params])
 
 
-def _require_same_kind(metadata: dict[str, str], optimizer: Optimizer) -> None:
+def _require_same_optimizer(metadata: dict[str, str], optimizer: Optimizer, named: Named) -> None:
     saved, given = metadata.get("optimizer"), type(optimizer).__name__
     if saved != given:
         raise StateError(
             f"it holds {f'the state of {saved}' if saved else 'no optimizer'}, and the optimizer "
             f"is {given}. Leave the optimizer out to load only the model."
         )
+    if metadata["optimizer_parameters"] != _trained_names(named, optimizer):
+        raise StateError(
+            "the optimizer was built on other parameters than the saved one, or in another order. "
+            f"Build it on this model's {metadata['optimizer_parameters']:.200}."
+        )
 
 
-def _require_same_dtypes(named: Named, values: State) -> None:
+def _require_fit(named: Named, arrays: State) -> None:
+    values = fitting_values(named, arrays, "model")
     for name, x in named:
         if values[name].dtype != x.dtype:
             raise StateError(

@@ -33,7 +33,13 @@ class Order:
 
     def _block(self, number: int) -> Array:
         if self._latest[0] != number:
-            rows = np.tile(self._in_turn, (self._epochs_per_block, 1))
-            np.random.default_rng([*self._key, number]).permuted(rows, axis=1, out=rows)
+            # Sorting random numbers that end in the row's number beats NumPy's shuffle twice over.
+            shape = (self._epochs_per_block, len(self._in_turn))
+            rows = np.random.PCG64([*self._key, number]).random_raw(shape).view(np.int64)
+            low_bits = (1 << len(self._in_turn).bit_length()) - 1
+            rows &= ~low_bits
+            rows |= self._in_turn
+            rows.sort()
+            rows &= low_bits
             self._latest = number, rows
         return self._latest[1]

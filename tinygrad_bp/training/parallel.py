@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.compiler import jit
 from tinygrad_bp.errors import RankError, TraceError
 from tinygrad_bp.graph import gradient_of, replace_value, value_of
 from tinygrad_bp.nn import Dropout
@@ -111,8 +112,6 @@ class Rank(Trainer):
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not self._plan["compiled"]:
             return function
-        from tinygrad_bp.compiler import jit
-
         current = jit(function)
 
         def call(*args: Any) -> Any:

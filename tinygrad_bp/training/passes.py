@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.compiler import BatchLoop
 from tinygrad_bp.errors import AnomalyError, TraceError
 from tinygrad_bp.training.data import Array
 from tinygrad_bp.training.eager import EagerLoop, Step
@@ -33,12 +34,8 @@ class Passes:
         self._shares = np.diff(starts, append=self._count) / self._count
         self.steps = len(starts)
         self._steps_per_call = 1
-        self._loop: Any = EagerLoop(step, variables)
-        self._eager = self._loop
-        if compiled:
-            from tinygrad_bp import compiler
-
-            self._loop = compiler.BatchLoop(step) if hasattr(compiler, "BatchLoop") else self._loop
+        self._eager = EagerLoop(step, variables)
+        self._loop: Any = BatchLoop(step) if compiled else self._eager
 
     @property
     def epochs_per_call(self) -> int:
