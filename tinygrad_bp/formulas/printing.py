@@ -43,6 +43,7 @@ class Printer:
         "!=": "≠",
     }
     functions: ClassVar[dict[str, str]] = {"sigmoid": "σ", "absolute": "abs"}
+    digits = 4
 
     def __call__(self, term: Term) -> str:
         return self.piece(term).text
@@ -178,7 +179,8 @@ class Printer:
         return Piece(self.signs["minus"] + size.text, SIGNED) if value < 0 else size
 
     def magnitude(self, value: float) -> Piece:
-        return Piece(str(int(value)) if value.is_integer() and value < 1e9 else f"{value:.4g}")
+        is_whole = value.is_integer() and value < 1e9
+        return Piece(str(int(value)) if is_whole else f"{value:.{self.digits}g}")
 
     def shape(self, shape: Shape) -> str:
         return self.literal(str(shape))

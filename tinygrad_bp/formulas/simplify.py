@@ -74,7 +74,7 @@ def has_own_name(op: Composite) -> bool:
 
 def verbatim(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape) -> Term:
     """An op as its author wrote it."""
-    if op in _TRANSPARENT:
+    if op in _TRANSPARENT or (op.rearranges and not args[0].shape):
         return spread(args[0], shape)
     return Term(_PLAIN_FORM.get(op, op), args, params, shape)
 
