@@ -60,7 +60,7 @@ def test_independent_mistakes_are_each_blamed():
 
 SLIPS = [
     ("picked", '["picked"]) / m', '["picked"])', "the factor 1/m is missing, where m = 75"),
-    ("probs", '/ v["probs"]', '* v["probs"]', "divides by 1/probs"),
+    ("probs", '/ v["probs"]', '* v["probs"]', "probs stands where 1/probs belongs"),
     ("inverse_total", '"]).sum(axis=1, keepdims=True)', '"])', "the sum over axis 1 is missing"),
     ("total", 'v["total"] ** 2', 'v["total"]', "total"),
     ("counts", ' + d["total"]', "", "the path through total is missing"),

@@ -8,8 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_bp import tree
-from tinygrad_bp.check.judge import numbers
-from tinygrad_bp.graph import Tensor, Value, Variable
+from tinygrad_bp.errors import UnsupportedError
+from tinygrad_bp.graph import Tensor, Value, Variable, operand
+from tinygrad_bp.ops import dtype_of, shape_of
+
+Point = dict[int, Any]  # float64 arrays for some of the leaves, by their number
+
+OUTSIDE_DOMAIN = (ArithmeticError, ValueError, IndexError, AssertionError)  # how functions refuse
+
+
+def numbers(x: Any, role: str) -> Any:
+    """A float, or a float array, from whatever holds the user's numbers."""
+    try:
+        x = operand(x)
+    except (UnsupportedError, ValueError) as error:
+        raise UnsupportedError(f"{role} is not a number or an array: {error}") from None
+    x = x.concrete("a gradient check") if isinstance(x, Variable) else x
+    if dtype_of(x) == np.float32:
+        return np.asarray(x)
+    return np.asarray(x, np.float64) if shape_of(x) else float(x)
 
 
 class Leaf(NamedTuple):
@@ -34,7 +51,7 @@ class Leaf(NamedTuple):
 
 
 class Arguments:
-    """A *point* is a dict from some leaves' numbers to float64 arrays. The rest stay as given."""
+    """Leaves that a point does not hold stay as they were given."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
         given, self.structure = tree.flatten(tuple(args))
@@ -44,11 +61,11 @@ class Arguments:
             for path, x in zip(_paths(self.structure), given, strict=True)
         ]
 
-    def at(self, point: dict[int, Any]) -> tuple[Any, ...]:
+    def at(self, point: Point) -> tuple[Any, ...]:
         leaves = [point.get(number, leaf.given) for number, leaf in enumerate(self.leaves)]
         return tree.unflatten(self.structure, leaves)
 
-    def variables(self, point: dict[int, Any]) -> dict[int, Any]:
+    def variables(self, point: Point) -> dict[int, Any]:
         """A fresh, labelled leaf of the graph for each array."""
         kinds = {
             number: Tensor if x.ndim or isinstance(self.leaves[number].given, Tensor) else Value

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.check.arguments import numbers
+from tinygrad_bp.check.diagnosis.names import variable_names
 from tinygrad_bp.check.findings import UNEXPLAINED, difference, mistake
-from tinygrad_bp.check.judge import Judge, judge, numbers
+from tinygrad_bp.check.judge import Judge, judge
 from tinygrad_bp.check.report import Claim, Report
 from tinygrad_bp.check.wording import listed
 from tinygrad_bp.errors import GraphError, ShapeError, UnsupportedError
@@ -35,8 +37,8 @@ def compare(
             "compare needs a dict with at least one hand gradient, as in "
             "bp.compare(loss, {w: dw, 'z': dz})"
         )
-    variables = {name: x.node for name, x in (labels or {}).items() if isinstance(x, Variable)}
-    named = {node: name for name, node in variables.items() if not (node.label or name[0] == "_")}
+    variables = labels or {}
+    named = variable_names(variables)
     labelled = defaultdict(list)
     for node in topological([top]):
         if label := node.label or named.get(node):
@@ -55,7 +57,7 @@ def compare(
             raise ValueError(f"{name} is given twice; give one hand gradient for each node")
         hands[node] = numbers(hand, f"the hand gradient of {name}")
 
-    verdicts = judge(top, hands, named)
+    verdicts = judge(top, hands, variables)
     claims = [_claim(verdicts, node) for node in hands]
     return Report(claims, [*_shared_mistakes(claims), *[KINK_NOTE] * bool(verdicts.flow.replaced)])
 
@@ -80,7 +82,7 @@ def _output_node(output: Any) -> Node:
     return output.node
 
 
-def _node_for(key: Any, labelled: Mapping[str, list[Node]], variables: Mapping[str, Node]) -> Node:
+def _node_for(key: Any, labelled: Mapping[str, list[Node]], variables: Mapping[str, Any]) -> Node:
     if isinstance(key, Variable):
         return key.node
     if not isinstance(key, str):
@@ -88,8 +90,8 @@ def _node_for(key: Any, labelled: Mapping[str, list[Node]], variables: Mapping[s
     nodes = labelled.get(key, [])
     if len(nodes) == 1:
         return nodes[0]
-    if key in variables:
-        return variables[key]
+    if isinstance(variables.get(key), Variable):
+        return variables[key].node
     if nodes:
         raise GraphError(
             f"{len(nodes)} nodes of the graph have the label {key!r}. Pass the node itself as the "

@@ -15,7 +15,7 @@ from tinygrad_bp.ops import shape_of
 UNEXPLAINED = "the numbers differ, and no single slip that was tried accounts for them"
 
 
-def mistake(judge: Judge, node: Node, explanations: Iterable[str]) -> str:
+def mistake(judge: Judge, node: Node, explanations: Iterable[str], may_be_luck: bool = True) -> str:
     """One sentence. `explanations` is read only as far as needed."""
     hand, true, names = judge.hands[node], judge.true(node), judge.names
     if node not in judge.flow.uses:
@@ -24,9 +24,8 @@ def mistake(judge: Judge, node: Node, explanations: Iterable[str]) -> str:
     if not np.all(np.isfinite(hand)) and np.all(np.isfinite(true)):
         kind = "NaN" if np.any(np.isnan(hand)) else "infinite"
         return f"it is {kind} where the gradient is finite"
-    if shape_of(hand) == shape_of(true) and not np.any(hand):
-        paths = [names.path(edge) for edge in judge.flow.uses[node][:1]]
-        return "it is zero" + "".join(f": the path through {path} is missing" for path in paths)
+    if shape_of(hand) == shape_of(true) and not np.any(hand):  # too many slips give this
+        return "it is zero, and the gradient is not"
 
     sentences = iter(explanations)
     first = next(sentences, None)
@@ -34,7 +33,7 @@ def mistake(judge: Judge, node: Node, explanations: Iterable[str]) -> str:
         if shape_of(hand) != shape_of(true):
             return f"it has shape {shape_of(hand)} where {shape_of(true)} belongs"
         return UNEXPLAINED
-    if first != WRONG_SIGN and _are_round_numbers(hand, true):
+    if may_be_luck and first != WRONG_SIGN and _are_round_numbers(hand, true):
         for other in islice(sentences, 5):
             if first not in other and other not in first:
                 return f"either {first}, or {other}: such round numbers fit several slips"
@@ -45,8 +44,9 @@ def _are_round_numbers(hand: Any, true: Any) -> bool:
     """Whether the numbers are so few and so simple that they may fit a slip by chance."""
     if np.size(hand) != 1 or np.size(true) != 1:
         return False
-    factor = float(np.ravel(hand)[0] / np.ravel(true)[0])
-    return any(abs(x - round(x)) < 1e-9 for x in 1000 * np.array([factor, 1 / factor]))
+    both = np.array([np.ravel(hand)[0], np.ravel(true)[0]])
+    ratios = both / both[::-1]
+    return bool(np.any(np.abs(ratios - np.round(ratios, 3)) < 1e-12 * np.abs(ratios)))
 
 
 def difference(judge: Judge, node: Node) -> str:

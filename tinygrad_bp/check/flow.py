@@ -21,7 +21,8 @@ from tinygrad_bp.ops import Elementwise, Op, shape_of
 Gradients = Mapping[Node, Any]  # None stands for one that the shapes did not allow
 Rules = Mapping["Edge", Callable[[Any], Any]]
 
-MISFIT = (ValueError, IndexError, TypeError, AttributeError)  # from a gradient of the wrong shape
+# What a rule raises for a gradient of the wrong shape, or a wrong rule for any.
+MISFIT = (ValueError, IndexError, TypeError, AttributeError, ArithmeticError)
 
 
 @dataclass(eq=False, slots=True)

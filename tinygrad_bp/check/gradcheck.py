@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_bp import tree
-from tinygrad_bp.check.arguments import Arguments
+from tinygrad_bp.check.arguments import OUTSIDE_DOMAIN, Arguments
 from tinygrad_bp.check.diagnosis.constants import Constants, ratio
 from tinygrad_bp.check.differences import MARGIN, Estimate, derivative
 from tinygrad_bp.check.findings import told_apart, worst_place
@@ -142,8 +142,8 @@ class _Test:
             try:
                 values = self._values(self.point | {number: self.point[number] + step * direction})
                 difference = np.where(self.finite, values - self.values, 0)
-            except (ArithmeticError, ValueError, IndexError, AssertionError):
-                return np.full(len(self.weights), np.nan)  # outside the domain
+            except OUTSIDE_DOMAIN:
+                return np.full(len(self.weights), np.nan)
             moved[difference != 0] = True
             return self.weights @ difference if self.is_mixed else difference
 
@@ -185,7 +185,7 @@ class _Test:
             )
             return Claim(name, "holds", detail=detail if unseen else None, label=name)
 
-        likely = Constants().nearest(ratio(autodiff[wrong], slopes[wrong]), within=0.3)
+        likely = Constants((), {}).nearest(ratio(autodiff[wrong], slopes[wrong]), within=0.3)
         is_scaled = likely and not differ(likely[0] * slopes, abs(likely[0])).any()
         sentence = likely[1] if likely and is_scaled else None
         if not np.all(np.isfinite(autodiff[wrong])):

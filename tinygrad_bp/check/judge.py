@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.check.closeness import RELATIVE, RELATIVE_SINGLE, agreement, close, decimals
-from tinygrad_bp.check.diagnosis.constants import Constants
+from tinygrad_bp.check.closeness import (
+    MARGIN,
+    RELATIVE,
+    RELATIVE_SINGLE,
+    agreement,
+    close,
+    decimals,
+)
+from tinygrad_bp.check.diagnosis.constants import Constants, ratio
 from tinygrad_bp.check.diagnosis.names import Names
 from tinygrad_bp.check.diagnosis.search import Standard, explanations
 from tinygrad_bp.check.diagnosis.shapes import reshapings
@@ -17,39 +24,37 @@ from tinygrad_bp.check.flow import Flow, Gradients
 from tinygrad_bp.check.kinks import other_conventions
 from tinygrad_bp.check.report import Verdict
 from tinygrad_bp.check.rounding import measure_noise
-from tinygrad_bp.errors import UnsupportedError
-from tinygrad_bp.graph import Node, Variable, operand
+from tinygrad_bp.graph import Node
 from tinygrad_bp.ops import dtype_of, shape_of
 
 MOST_SOURCES = 8  # earlier failures that one step is tried with
+NARROW_MARGIN = 3  # on the largest noise of an array, which is measured well
 WORK_PER_CLAIM, WORK_IN_ALL = 30_000, 300_000
 
 
-def numbers(x: Any, role: str) -> Any:
-    """A float, or a float array, from whatever holds the user's numbers."""
-    try:
-        x = operand(x)
-    except (UnsupportedError, ValueError) as error:
-        raise UnsupportedError(f"{role} is not a number or an array: {error}") from None
-    x = x.concrete("a gradient check") if isinstance(x, Variable) else x
-    if dtype_of(x) == np.float32:
-        return np.asarray(x)
-    return np.asarray(x, np.float64) if shape_of(x) else float(x)
+def judge(
+    output: Node,
+    hands: Gradients,
+    variables: Mapping[str, Any],
+    hand_noise: Gradients | None = None,
+) -> "Judge":
+    """The verdicts, under the convention for kinks that suits the hand gradients best.
 
+    `variables` gives names to nodes and plain arrays. `hand_noise` is known rounding in `hands`.
+    """
 
-def judge(output: Node, hands: Gradients, labels: Mapping[Node, str] | None = None) -> "Judge":
-    """The verdicts, under the convention for kinks that suits the hand gradients best."""
-    best = Judge(Flow(output), hands, labels or {})
-    if best.score < 2 * len(hands):
-        others = [Judge(flow, hands, labels or {}) for flow in other_conventions(best.flow)]
-        best = max([best, *others], key=lambda candidate: candidate.score)
-    return best
+    def judged(flow: Flow) -> Judge:
+        return Judge(flow, hands, Names(flow, hands, variables), hand_noise or {})
+
+    best = judged(Flow(output))
+    if best.all_hold:
+        return best
+    return max([best, *map(judged, other_conventions(best.flow))], key=lambda x: x.score)
 
 
 class Judge:
-    def __init__(self, flow: Flow, hands: Gradients, labels: Mapping[Node, str]) -> None:
-        self.flow, self.hands = flow, hands
-        self.names = Names(flow, hands, labels)
+    def __init__(self, flow: Flow, hands: Gradients, names: Names, hand_noise: Gradients) -> None:
+        self.flow, self.hands, self.names, self.hand_noise = flow, hands, names, hand_noise
         single = flow.is_single or any(dtype_of(x) == np.float32 for x in hands.values())
         self.eps = float(np.finfo(np.float32 if single else np.float64).eps)
         self.relative = RELATIVE_SINGLE if single else RELATIVE
@@ -62,6 +67,10 @@ class Judge:
             self._doubts[node] = self._doubts_before(node)
             if node in hands:
                 self.verdicts[node] = self._verdict(node)
+
+    @property
+    def all_hold(self) -> bool:
+        return not any(map(self._fails, self.verdicts))
 
     @property
     def score(self) -> int:
@@ -111,23 +120,25 @@ class Judge:
         return measure_noise(self.flow, list(self.hands), [{}], self.eps, textbook=False)[0]
 
     def noise(self, node: Node) -> Any:
-        return self._noises[0][node]
+        return self._noises[0][node] + self.hand_noise.get(node, 0.0)
 
     def _step_noise(self, node: Node, expected: Any) -> Any:
         parts = [noise[node] for noise in self._noises]
         return sum(x if shape_of(x) == shape_of(expected) else np.max(x, initial=0) for x in parts)
 
     def _is_hidden_by_noise(self, node: Node) -> bool:
-        """A right formula may lose every digit, as a(1 − a) does at z = 40. A wrong one that
-        keeps them is still found, if the engine's digits are good and a slip explains them all.
+        """A right formula may lose every digit, as a(1 − a) does at z = 40. Where the engine's
+        own digits are good, the generous margin for single entries must not excuse a wrong one.
         """
         hand, true = self.hands[node], self.true(node)
-        size = np.max(np.abs(true))
-        if np.max(np.abs(hand - true)) < 0.01 * size or not np.any(hand):
+        size, gap = np.max(np.abs(true)), np.max(np.abs(hand - true))
+        if not gap > 0.01 * size or np.max(self._engine_noise[node]) > 1e-4 * size:
             return False
-        if np.max(self._engine_noise[node]) > 1e-4 * size:
-            return False
-        return any(self.explanations(node, digits=6))
+        own = MARGIN * np.max(self.hand_noise.get(node, 0.0))
+        if gap > NARROW_MARGIN * np.max(self._noises[0][node]) + own:
+            return True
+        likely = self._constants.nearest(ratio(hand, true))
+        return likely is not None and close(hand, likely[0] * true, 0.0, self.relative)
 
     @cached_property
     def _arrivals(self) -> Gradients:
@@ -179,9 +190,9 @@ class Judge:
 
     @cached_property
     def _constants(self) -> Constants:
-        return Constants(self.flow.edges)
+        return Constants(self.flow.edges, self.names.numbers)
 
-    def explanations(self, node: Node, digits: float = 2.5) -> Iterator[str]:
+    def explanations(self, node: Node) -> Iterator[str]:
         """Sentences that each account for all of a wrong claim's numbers, the simplest first."""
         budget = Budget(WORK_PER_CLAIM, self.budget)
         sound = {x: self.true(x) for x in self.hands if x is not node}
@@ -191,5 +202,5 @@ class Judge:
         steps.append(Step(self.flow, node, {}, {}, budget))  # a formula that skips the others
         for step in steps if len(self.hands) > 1 else steps[:1]:
             noise = float(np.max(self._step_noise(node, step.expected), initial=0))
-            standard = Standard(noise, self.relative, digits)
+            standard = Standard(noise, self.relative)
             yield from explanations(self.hands[node], step, self.names, self._constants, standard)

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-Point = dict[int, Any]
+from tinygrad_bp.check.arguments import Point
+
 Result = TypeVar("Result")
 
 MOST_MOVED_ALONE = 40  # each costs several runs of the function

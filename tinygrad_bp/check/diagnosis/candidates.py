@@ -79,6 +79,7 @@ class Candidates:
             yield Candidate(step.expected / value, sentence=(slips.MISSING_FACTOR, subject))
 
     def several_omissions(self) -> Iterator[Candidate]:
+        """Such as a different factor that is missing on each path. Pairs come first."""
         for count in range(2, MOST_OMISSIONS + 1):
             for chosen in combinations(self._omissions, count):
                 if len({slip.edge for slip in chosen}) == count:

@@ -1,8 +1,8 @@
 """A constant ratio between a hand gradient and the right one, in words."""
 
 import math
-from collections.abc import Iterable
-from fractions import Fraction
+from collections.abc import Iterable, Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ def ratio(claimed: Any, right: Any) -> float:
 class Constants:
     """The numbers that a graph multiplies its gradients by, and the lengths of its axes."""
 
-    def __init__(self, edges: Iterable[Edge] = ()) -> None:
+    def __init__(self, edges: Iterable[Edge], names: Mapping[float, str]) -> None:
+        self.names = names
         self.factors: set[float] = set()
         self.lengths: set[int] = set()
         self.counts: set[int] = set()  # of the terms in a sum
@@ -40,7 +41,7 @@ class Constants:
                 is_number = not shape_of(value) and (other is None or not other.flags)
                 if is_number and 0 < abs(value) < math.inf and abs(value) != 1:
                     divides = edge.op is ops.divide and edge.index == 0
-                    self.factors.add(abs(float(value)) ** (-1 if divides else 1))
+                    self.factors.add(abs(1 / float(value) if divides else float(value)))
         self._known = self._ratios()
 
     def _ratios(self) -> dict[float, str]:
@@ -53,14 +54,14 @@ class Constants:
         factors, lengths = sorted(self.factors)[:50], sorted(self.lengths)[:50]
         for m in sorted(self.counts)[:50]:
             if any(_is_whole(1 / factor / m) for factor in factors):
-                add(m, f"the factor 1/m is missing, where m = {m}")
+                add(m, self._about_mean("the factor 1/{} is missing", m))
         for factor in factors:
-            add(1 / factor, f"the factor {_text(factor)} is missing")
+            add(1 / factor, f"the factor {self._text(factor)} is missing")
         for m in lengths:
             if m > 2:
-                add(1 / m, f"extra factor 1/m, where m = {m}")
+                add(1 / m, self._about_mean("extra factor 1/{}", m))
         for factor in factors:
-            add(factor, f"extra factor {_text(factor)}")
+            add(factor, f"extra factor {self._text(factor)}")
             if _is_whole(count := 1 / factor) and count > 2:
                 for m in (count - 1, count + 1, *lengths):
                     if m != count and not _is_whole(max(m / count, count / m)):
@@ -68,7 +69,19 @@ class Constants:
         for whole in (*range(2, 11), *lengths):
             add(whole, f"extra factor {whole}")
             add(1 / whole, f"extra factor 1/{whole}")
+        for a, b in combinations(factors[:10], 2):
+            add(1 / a / b, f"the factors {self._text(a)} and {self._text(b)} are missing")
+        known.pop(1.0, None)
         return known
+
+    def _about_mean(self, template: str, count: int) -> str:
+        symbol = self.names.get(count, "m")
+        return f"{template.format(symbol)}, where {symbol} = {count}"
+
+    def _text(self, x: float) -> str:
+        if _is_whole(1 / x):
+            return f"1/{1 / x:.0f}"
+        return f"{x:.0f}" if _is_whole(x) else self.names.get(x, f"{x:.6g}")
 
     def __len__(self) -> int:
         return 2 * len(self._known) + 1
@@ -85,9 +98,3 @@ class Constants:
 
 def _is_whole(x: float) -> bool:
     return 0.5 < x < 1e12 and abs(x - round(x)) < 1e-9 * x
-
-
-def _text(x: float) -> str:
-    fraction = Fraction(x).limit_denominator(10**7)
-    is_unit = fraction.numerator == 1 and math.isclose(fraction, x, rel_tol=1e-12)
-    return str(fraction) if is_unit else f"{x:.6g}"

@@ -17,6 +17,8 @@ from tinygrad_bp.check.diagnosis.step import Step, work_on
 from tinygrad_bp.check.wording import listed
 from tinygrad_bp.ops import shape_of
 
+EARLY_PAIRS = 100  # of omissions, which say more than a quantity that happens to equal them
+SPARE_DIGITS = 2.5  # a fit must have this many more than the number of tries accounts for
 WITNESSES = 16  # entries that count as evidence
 
 
@@ -25,7 +27,6 @@ class Standard(NamedTuple):
 
     noise: float  # the largest rounding error in the right gradient
     relative: float
-    digits: float = 2.5  # it must fit to this many digits more than the number of tries explains
 
 
 def explanations(
@@ -65,7 +66,7 @@ class Search:
 
     def sentences(self) -> Iterator[str]:
         candidates, expected = Candidates(self.step, self.names), self.step.expected
-        if self.fits(-expected):
+        if abs(ratio(self.hand, expected) + 1) < 0.3 and self.agrees(self.hand, -expected):
             yield WRONG_SIGN
         constant = self._constant(expected)
         yield from self._fitting(candidates.omissions())
@@ -73,13 +74,15 @@ class Search:
             yield constant
         yield from self._scaled_paths()
         yield from self._fitting(candidates.miswritten(shape_of(self.hand)))
+        several = candidates.several_omissions()
+        yield from self._fitting(islice(several, EARLY_PAIRS))
         yield from self._fitting(candidates.misplaced())
         factor = ratio(self.hand, expected)
         if self.fits(factor * expected, fitted=True):
             yield f"it is {factor:.6g} times the right gradient"
         yield from self._extra_term()
         yield from self._scaled_candidates()
-        yield from self._fitting(candidates.several_omissions())
+        yield from self._fitting(several)
         yield from self._scaled_candidates()
 
     def agrees(self, hand: Any, value: Any) -> bool:
@@ -99,7 +102,7 @@ class Search:
         floor = 1e-16 * np.maximum(np.abs(self.entries), self.signal)
         digits = np.sort(np.fmax(np.log10(self.signal / np.maximum(misses, floor)), 0))
         evidence = digits[:-1].sum() if fitted else digits.sum()
-        needed = self.standard.digits + math.log10(self.tries)
+        needed = SPARE_DIGITS + math.log10(self.tries)
         return evidence >= needed and self.agrees(self.hand, value)
 
     def _constant(self, value: Any, rest: Any = 0.0) -> str | None:
@@ -150,7 +153,7 @@ class Search:
                 paths.append(self.names.path(slip.edge))
                 continue
             part = self.names.say(slip.sentence)
-            if self.step.forks and np.any(self.step.without(slip.edge)):
+            if slip.is_local and self.step.forks and np.any(self.step.without(slip.edge)):
                 part += f" on the path through {self.names.path(slip.edge)}"
             parts.append(part)
         paths = list(dict.fromkeys(paths))

@@ -29,6 +29,7 @@ class Slip(NamedTuple):
     edge: Edge
     rule: Callable[[Any], Any]
     sentence: Sentence
+    is_local: bool = True  # whether it makes sense to say which path it lies on
 
 
 def slope(edge: Edge) -> Formula | None:
@@ -99,13 +100,11 @@ def _slope_slips(edge: Edge) -> Iterator[Slip]:
     right = slope(edge)
     if right is None:
         return
-    twice = ("the factor {} is counted twice", right)
+    twice = ("extra factor {}: it is counted twice", right)
     yield Slip(edge, lambda g: edge(g * right.value), twice)
-    inverted = ("it divides by {} where it should multiply", right)
-    yield Slip(edge, lambda g: edge.unbroadcast(g / right.value), inverted)
     if is_activation(edge):
         yield from _activation_slips(edge, right)
-    for function in _near_misses(edge):
+    for function in (lambda *values: 1 / right.function(*values), *_near_misses(edge)):
         wrong = Formula(edge, function)
         yield Slip(edge, _times(edge, wrong), (MISPLACED, wrong, right))
 
@@ -196,6 +195,9 @@ def _product_slips(edge: Edge) -> Iterator[Slip]:
         untransposed = ("the transpose of {} is missing", factor)
         order = ("the product with {} is in the wrong order", factor)
         yield Slip(edge, lambda g: product(g, other), untransposed)
+        # The gradient of xᵀAx is Ax + Aᵀx, and either may be counted in the other's place.
+        symmetric = ("right only if {} is symmetric", factor)
+        yield Slip(edge, lambda g: 2 * edge(g) - product(g, other), symmetric, is_local=False)
         yield Slip(edge, lambda g: product(g, swap(other), False), order)
         both = ("the product with {} is in the wrong order and lacks its transpose", factor)
         yield Slip(edge, lambda g: product(g, other, False), both)

@@ -39,7 +39,7 @@ class Step:
     ) -> None:
         self.flow, self.node, self.given, self.budget = flow, node, given, budget
         self.known: Gradients = ChainMap(known, flow.true)  # type: ignore[arg-type]
-        self.expected = self.known.get(node, 0.0 * node.value)
+        self.expected = np.asarray(self.known.get(node, np.zeros_like(node.value)))[()]
 
     @cached_property
     def nodes(self) -> list[Node]:
