@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp import graph
+from tinygrad_bp import graph, ops
 from tinygrad_bp.errors import ShapeError
 from tinygrad_bp.graph import anomaly
 from tinygrad_bp.graph.mode import current_mode
@@ -57,13 +57,21 @@ def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) 
             return out
         flags = TRACED
     result = ArrayNode(out, flags) if on_arrays else graph.Value.constant(float(out), flags)
-    if flags or (op.rearranges and inputs[0] is not None and inputs[0].op is not None):
+    if flags or _worth_remembering(op, inputs, recording):
         result.link(op, tuple(inputs), tuple(values), params)
     elif op.remembered:
         result.link(op, (None,) * len(inputs), tuple(values), params)
     if watching:
         anomaly.check_forward(result, op, inputs, values)
     return result.handle()
+
+
+def _worth_remembering(op: Op, inputs: Sequence[Node | None], recording: bool) -> bool:
+    """Whether a constant keeps its record: to lead back to a sigmoid, or to show a name."""
+    if op.rearranges and inputs[0] is not None and inputs[0].op is not None:
+        return True
+    named = recording and op is not ops.detach
+    return named and any(node is not None and node.label is not None for node in inputs)
 
 
 def _forward(
