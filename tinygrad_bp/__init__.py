@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tinygrad_bp import errors, nn, optim
 from tinygrad_bp.functions import (
     binary_cross_entropy,
+    gelu,
     log_softmax,
     logsumexp,
     relu,

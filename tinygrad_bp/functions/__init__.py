@@ -1,7 +1,8 @@
 """Compositions of primitives: activations, costs, and NumPy's functions."""
 
-from tinygrad_bp.functions import basics
+from tinygrad_bp.functions import creation, linalg, padding, products, queries, sorting, statistics
 from tinygrad_bp.functions.activations import (
+    gelu,
     log_softmax,
     logsumexp,
     relu,

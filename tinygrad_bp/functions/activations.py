@@ -1,5 +1,6 @@
 """Activations. None has a derivative rule: its gradient comes from the primitives in its body."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_bp import ops
 from tinygrad_bp.graph import group, implements, operand
-from tinygrad_bp.ops import Composite, exp, log1p, where
+from tinygrad_bp.ops import Composite, chain, erfc, exp, log1p, where
 
 SIGMOID = Composite("sigmoid", lambda x: 1 / (1 + exp(-x)), display=lambda out, x: out * (1 - out))
 SIGMOID.remembered = True  # so that its cross-entropy can reach the logits, also under no_grad
@@ -22,6 +23,17 @@ SOFTPLUS = Composite(
     "softplus",
     lambda x: where(x > 0, x, 0) + softplus_excess(x),
     display=lambda out, x: SIGMOID(x),
+)
+
+
+def normal_cdf(x: Any) -> Any:
+    return 0.5 * erfc(x * -math.sqrt(0.5))
+
+
+# `chain` makes the value at -inf 0. The tanh form is a sigmoid, which keeps its accuracy far out.
+GELU = Composite("gelu", lambda x: chain(x, normal_cdf(x)))
+GELU_TANH = Composite(
+    "gelu_tanh", lambda x: chain(x, SIGMOID(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)))
 )
 
 
@@ -45,6 +57,14 @@ def relu(x: Any) -> Any:
 def softplus(x: Any) -> Any:
     """log(1 + eˣ)."""
     return SOFTPLUS(operand(x))
+
+
+@implements("gelu")
+def gelu(x: Any, approximate: bool = False) -> Any:
+    """x Φ(x), where Φ is the normal distribution function or, with `approximate`, its tanh form."""
+    if approximate not in (False, True):
+        raise ValueError(f"approximate must be True (the tanh form) or False, not {approximate!r}")
+    return (GELU_TANH if approximate else GELU)(operand(x))
 
 
 @implements("softmax")

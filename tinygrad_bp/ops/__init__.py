@@ -30,9 +30,12 @@ from tinygrad_bp.ops.arithmetic import (
 )
 from tinygrad_bp.ops.composite import Composite
 from tinygrad_bp.ops.elementwise import Elementwise
+from tinygrad_bp.ops.error_function import erf, erfc
 from tinygrad_bp.ops.expression import evaluate
 from tinygrad_bp.ops.extremes import reduce_max, reduce_min
+from tinygrad_bp.ops.factorisations import cholesky, eig, eigh, qr, svd
 from tinygrad_bp.ops.indexing import embed, gather, index, last_write, put, scatter
+from tinygrad_bp.ops.linalg import det, det_sign, inv, inv_or_inf, log_abs_det, pinv, solve
 from tinygrad_bp.ops.linear import (
     Linear,
     broadcast_to,
@@ -63,6 +66,29 @@ from tinygrad_bp.ops.logic import (
 from tinygrad_bp.ops.noise import noise
 from tinygrad_bp.ops.op import PRIMITIVES, Op, Operand, dtype_of, shape_of
 from tinygrad_bp.ops.operators import Operators
+from tinygrad_bp.ops.ordering import (
+    argmax,
+    argmin,
+    argpartition,
+    argsort,
+    partition,
+    searchsorted,
+    sort,
+)
 from tinygrad_bp.ops.product import chain_matmul, matmul
+from tinygrad_bp.ops.scans import cumprod, cumsum, reduce_prod
 from tinygrad_bp.ops.specialise import Specialised
+from tinygrad_bp.ops.transcendental import (
+    arctan2,
+    ceil,
+    copysign,
+    exp2,
+    floor_divide,
+    hypot,
+    log10,
+    remainder,
+    rint,
+    square,
+    trunc,
+)
 from tinygrad_bp.ops.windows import overlap_add, windows

@@ -1,0 +1,134 @@
+"""What NumPy's functions here have in common: how they are registered and read their arguments.
+
+They are compositions. None branches on a value, so all of them trace under `jit` and `vmap`.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tinygrad_bp import ops
+from tinygrad_bp.errors import UnsupportedError
+from tinygrad_bp.graph import Variable, group, implements, operand, value_of
+from tinygrad_bp.ops import Operand
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Axes = tuple[int, ...]
+
+
+def composed(*names: str) -> Callable[[Function], Function]:
+    """Register a composition under NumPy's names. A drawing shows its call as one box."""
+
+    def register(function: Function) -> Function:
+        function.__name__ = names[0].removeprefix("linalg.")
+        return implements(*names)(group(function))
+
+    return register
+
+
+def array(x: Any) -> Any:
+    """A node or an ndarray: something with a shape and a dtype."""
+    if isinstance(x, Operand):
+        return x
+    x = operand(x)
+    return x if isinstance(x, Operand) else np.asarray(x)
+
+
+def floating(x: Any) -> Any:
+    x = array(x)
+    return x if x.dtype.kind == "f" else ops.cast(x, dtype=np.dtype(np.float64))
+
+
+def constant(x: Any) -> Any:
+    """The value of `x`, through which no gradient flows: raw, unless it is being traced."""
+    x = operand(x)
+    if not isinstance(x, Variable):
+        return x
+    return ops.detach(x) if x.traced else np.asarray(value_of(x))
+
+
+def fixed(x: Any, use: str) -> Any:
+    """The raw value of an argument that decides a shape, which a trace cannot record."""
+    x = operand(x)
+    return np.asarray(x.concrete(use)) if isinstance(x, Variable) else x
+
+
+def refuse(what: str, way_out: str) -> NoReturn:
+    raise UnsupportedError(f"{what} is not supported on a Value or Tensor; {way_out}")
+
+
+def typed(x: Any, dtype: Any) -> Any:
+    """`x` in the dtype that a `dtype` argument asks for, if any."""
+    if dtype is None or (dtype := np.dtype(dtype)) == x.dtype:
+        return x
+    if dtype.kind == "c":
+        refuse("a complex dtype", "keep the real and imaginary parts in two arrays")
+    if dtype.kind not in "biu" and dtype not in (np.float32, np.float64):
+        refuse(f"dtype {dtype}", "use float32 or float64, or convert x.data")
+    return ops.cast(x if dtype.kind == "f" else constant(x), dtype=dtype)
+
+
+def axes_of(x: Any, axis: Any) -> Axes:
+    """The axes that a reduction's `axis` argument names, in order."""
+    ndim = len(x.shape)
+    if axis is None or (not ndim and axis in (0, -1)):
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def kept_shape(x: Any, axes: Axes) -> tuple[int, ...]:
+    """The shape that reducing `x` gives with `keepdims`."""
+    return tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+
+
+def reshaped(x: Any, shape: Any) -> Any:
+    shape = tuple(shape)
+    return x if ops.shape_of(x) == shape else ops.reshape(x, shape=shape)
+
+
+def transposed(x: Any, axes: Any) -> Any:
+    axes = tuple(axes)
+    return x if axes == tuple(range(len(axes))) else ops.transpose(x, axes=axes)
+
+
+def broadcast(x: Any, shape: Any) -> Any:
+    shape = tuple(shape)
+    return x if ops.shape_of(x) == shape else ops.broadcast_to(x, shape=shape)
+
+
+def flat(x: Any) -> Any:
+    return reshaped(x, (math.prod(ops.shape_of(x)),))
+
+
+def with_axis(x: Any, axis: Any) -> tuple[Any, int]:
+    """An array and one of its axes, where `axis=None` means the flattened array."""
+    x = array(x)
+    if axis is None or not x.ndim:
+        x, axis = flat(x), axis or 0
+    return x, normalize_axis_index(operator.index(axis), x.ndim)
+
+
+def sliced(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:
+    """`x[start:stop:step]` along one axis."""
+    return ops.index(x, key=(*[slice(None)] * axis, slice(start, stop, step)))
+
+
+def merged_last(x: Any, axes: Axes) -> Any:
+    """`x` with `axes` merged into one last axis."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    length = math.prod(x.shape[axis] for axis in axes)
+    return reshaped(transposed(x, (*others, *axes)), (*[x.shape[axis] for axis in others], length))
+
+
+def along(function: Callable[..., Any], x: Any, axis: Any, **params: Any) -> Any:
+    """A function of the last axis, applied to any axis."""
+    x, axis = with_axis(x, axis)
+    order = list(range(x.ndim))
+    order[axis], order[-1] = order[-1], order[axis]
+    return transposed(function(transposed(x, order), **params), order)

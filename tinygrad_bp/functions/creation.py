@@ -1,0 +1,118 @@
+"""New arrays. A float result is a `Tensor`, so that assigning into it keeps the graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.functions.arguments import array, composed, floating, reshaped, typed
+from tinygrad_bp.functions.joining import arrays_of
+from tinygrad_bp.graph import Tensor, implements, operand
+
+
+def _writable(x: Any) -> Any:
+    if isinstance(x, ops.Operand) or x.dtype.kind != "f":
+        return x
+    return Tensor(x, requires_grad=False, dtype=x.dtype)
+
+
+@implements("full")
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", **placing: Any) -> Any:
+    fill_value = typed(array(fill_value), dtype)
+    if isinstance(fill_value, ops.Operand):
+        return np.broadcast_to(fill_value, shape)
+    return _writable(np.full(shape, fill_value))
+
+
+@implements("full_like")
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    return full(
+        a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
+    )
+
+
+implements("zeros_like", "empty_like")(lambda a, *args, **kwargs: full_like(a, 0, *args, **kwargs))
+implements("ones_like")(lambda a, *args, **kwargs: full_like(a, 1, *args, **kwargs))
+
+
+def _like(numpys: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: _writable(numpys(*args, **kwargs))
+
+
+# NumPy sends these here when they are called with `like=tensor`.
+for _name in ("zeros", "ones", "eye", "identity", "arange"):
+    implements(_name)(_like(getattr(np, _name)))
+implements("empty")(_like(np.zeros))
+implements("array", "asarray")(lambda a, dtype=None: _writable(typed(array(a), dtype)))
+
+
+@composed("linspace")
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    start, stop = map(floating, arrays_of((start, stop)))
+    span = stop - start
+    shares, step = np.linspace(0, 1, num, endpoint, retstep=True)
+    shares = shares.astype(span.dtype).reshape(num, *[1] * span.ndim)
+    points = np.moveaxis(ops.where(shares == 1, stop, start + shares * span), 0, axis)
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        points = ops.floor(points)
+    return (typed(points, dtype), span * float(step)) if retstep else typed(points, dtype)
+
+
+@composed("logspace")
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    start, stop, base = np.broadcast_arrays(*arrays_of((start, stop, base)))
+    return typed(np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
+
+
+@composed("geomspace")
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Any:
+    start, stop = operand(start), operand(stop)
+    sign = ops.sign(start)
+    powers = logspace(ops.log10(start * sign), ops.log10(stop * sign), num, endpoint)
+    return typed(np.moveaxis(powers * sign, 0, axis), dtype)
+
+
+@composed("meshgrid")
+def meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Any, ...]:
+    parts = [array(x) for x in xi]
+    outlines = np.meshgrid(*[np.empty(x.size, []) for x in parts], sparse=True, indexing=indexing)  # type: ignore[call-overload]
+    lines = [ops.reshape(x, shape=line.shape) for x, line in zip(parts, outlines, strict=True)]
+    return tuple(lines if sparse else np.broadcast_arrays(*lines))
+
+
+@composed("vander")
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    powers = np.arange(len(x) if N is None else N, dtype=np.promote_types(x.dtype, int))
+    return reshaped(x, (len(x), 1)) ** (powers if increasing else powers[::-1])

@@ -1,0 +1,151 @@
+"""NumPy's elementwise functions: primitives under their own names, and compositions of them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.functions.arguments import array, composed, constant, fixed, floating, typed
+from tinygrad_bp.graph import implements, operand
+from tinygrad_bp.ops import Composite, dtype_of, isinf, isnan, where
+from tinygrad_bp.ops.error_function import polynomial
+
+for _name, _op in ops.PRIMITIVES.items():
+    if isinstance(_op, ops.Elementwise) and isinstance(getattr(np, _name, None), np.ufunc):
+        implements(_name)(_op)
+
+
+def composite(name: str, body: Callable[..., Any], **options: Any) -> Composite:
+    """Register an elementwise formula as one node."""
+    return implements(name)(Composite(name, body, **options))
+
+
+def _log_of_sum(x: Any, y: Any, excess: Callable[[Any], Any]) -> Any:
+    """Each branch is exact, so a tie is smooth. Two masked terms, both -inf, get no gradient."""
+    larger, smaller = where(x > y, x, y), where(x > y, y, x)
+    same_infinity = ops.logical_and(x == y, isinf(x))
+    at_infinity = where(x > 0, (x + y) / 2, -math.inf)
+    return where(same_infinity, at_infinity, larger + excess(smaller - larger))
+
+
+def _sinc(x: Any) -> Any:
+    """Near 0 the quotient's slope would cancel, so the Taylor series takes over."""
+    angle = math.pi * x
+    series = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9))]
+    return where(abs(angle) < 0.5, polynomial(series, angle * angle), ops.sin(angle) / angle)
+
+
+def _skipping_nan(op: ops.Op) -> Callable[[Any, Any], Any]:
+    return lambda x, y: where(isnan(y), x, where(isnan(x), y, op(x, y)))
+
+
+composite("logaddexp", lambda x, y: _log_of_sum(x, y, lambda d: ops.log1p(ops.exp(d))))
+composite(
+    "logaddexp2", lambda x, y: _log_of_sum(x, y, lambda d: ops.log1p(ops.exp2(d)) / math.log(2))
+)
+composite("sinc", _sinc)
+composite("fmax", _skipping_nan(ops.maximum))
+composite("fmin", _skipping_nan(ops.minimum))
+composite("heaviside", lambda x, at_zero: where(x == 0, at_zero, ops.maximum(ops.sign(x), 0)))
+
+implements("positive", "conjugate", "real")(lambda val: ops.identity(val))
+implements("copy")(lambda a, order="K", subok=False: ops.identity(a))
+implements("real_if_close")(lambda a, tol=100: a)
+implements("imag")(lambda val: np.zeros_like(val))
+implements("fabs")(lambda x: ops.absolute(floating(x)))
+implements("fix")(lambda x: ops.trunc(x))
+implements("reciprocal")(lambda x: typed(1 / x, dtype_of(x)))
+implements("deg2rad", "radians")(lambda x: x * (math.pi / 180))
+implements("rad2deg", "degrees")(lambda x: x * (180 / math.pi))
+implements("float_power")(lambda x, y: ops.power(*[typed(array(z), float) for z in (x, y)]))
+implements("divmod")(lambda x, y: (ops.floor_divide(x, y), ops.remainder(x, y)))
+implements("signbit")(lambda x: ops.copysign(1.0, x) < 0)
+implements("isposinf")(lambda x: x == math.inf)
+implements("isneginf")(lambda x: x == -math.inf)
+
+
+def _on_masks(name: str, logical: ops.Op) -> None:
+    def bitwise(*args: Any) -> Any:
+        parts = [operand(arg) for arg in args]
+        masks = all(dtype_of(part).kind == "b" for part in parts)
+        return (logical if masks else ops.PRIMITIVES[name])(*parts)
+
+    implements(name)(bitwise)
+
+
+_on_masks("bitwise_and", ops.logical_and)
+_on_masks("bitwise_or", ops.logical_or)
+_on_masks("bitwise_xor", ops.logical_xor)
+_on_masks("invert", ops.logical_not)
+
+
+def truth(x: Any) -> Any:
+    x = operand(x)
+    return x if dtype_of(x).kind == "b" else x != 0
+
+
+@implements("where")
+def where_(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(fixed(condition, "np.where(condition), without two choices,"))
+    if len(choices) != 2:
+        raise ValueError("np.where takes a condition and either both or neither of x and y")
+    return where(truth(condition), operand(choices[0]), operand(choices[1]))
+
+
+@implements("astype")
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
+    return typed(array(x), np.dtype(dtype))
+
+
+@composed("clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    a = operand(a)
+    for op, bounds in ((ops.maximum, (a_min, min)), (ops.minimum, (a_max, max))):
+        for bound in bounds:
+            a = a if bound is None else op(a, operand(bound))
+    return a
+
+
+@implements("round", "around")
+def round_(a: Any, decimals: int = 0) -> Any:
+    scale = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return typed(ops.rint(a / scale) * scale, dtype_of(a))
+    if dtype_of(a).kind != "f":
+        return a
+    return ops.rint(a * scale) / scale if decimals else ops.rint(a)
+
+
+_FRACTION = Composite("fraction", lambda x: where(isinf(x), 0, x - ops.trunc(x)))
+implements("modf")(lambda x: (_FRACTION(x), ops.trunc(x)))
+
+
+@composed("ldexp")
+def ldexp(x: Any, exponent: Any) -> Any:
+    x = floating(x)
+    exponent = typed(array(constant(exponent)), x.dtype)
+    half = ops.floor(exponent / 2)  # 2**exponent alone may be out of range
+    return x * ops.exp2(half) * ops.exp2(exponent - half)
+
+
+@implements("angle")
+def angle(z: Any, deg: bool = False) -> Any:
+    return ops.arctan2(0.0, ops.detach(z)) * (180 / math.pi if deg else 1)
+
+
+@composed("nan_to_num")
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if x.dtype.kind != "f":
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    result = where(isnan(x), nan, x)
+    result = where(x == math.inf, largest if posinf is None else posinf, result)
+    result = typed(where(x == -math.inf, -largest if neginf is None else neginf, result), x.dtype)
+    if not copy and x.ndim:
+        x[...] = result
+    return result

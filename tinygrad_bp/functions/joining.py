@@ -1,0 +1,181 @@
+"""Joining, splitting and repeating arrays."""
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tinygrad_bp import graph, ops
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.functions.arguments import (
+    array,
+    broadcast,
+    composed,
+    fixed,
+    flat,
+    reshaped,
+    sliced,
+    typed,
+    with_axis,
+)
+from tinygrad_bp.functions.selecting import take
+from tinygrad_bp.functions.shapes import outline
+from tinygrad_bp.graph import implements, operand
+from tinygrad_bp.graph.indexing import get_item
+
+
+def arrays_of(parts: Any) -> list[Any]:
+    """The parts as arrays. A Python number among them does not widen float32."""
+    parts = [operand(part) for part in parts]
+    numbers = [type(part) in (int, float) for part in parts]
+    if not any(numbers):
+        return parts
+    pairs = list(zip(parts, numbers, strict=True))
+    dtype = np.result_type(*{part if is_number else part.dtype for part, is_number in pairs})
+    return [np.array(part, dtype) if is_number else part for part, is_number in pairs]
+
+
+@implements("concatenate")
+def concatenate(
+    arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Any:
+    parts = arrays_of(arrays)
+    if axis is None:
+        parts, axis = [flat(part) for part in parts], 0
+    if not parts[0].ndim:
+        raise ShapeError("np.concatenate joins along an axis, and a scalar has none; use np.stack")
+    return typed(ops.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim)), dtype)
+
+
+@composed("stack")
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    return typed(graph.stack(arrays, axis), dtype)
+
+
+def _stacking(name: str, widen: Callable[[Any], Any], axis: int) -> None:
+    def stacking(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+        parts = [widen(part) for part in arrays_of(tup)]
+        return concatenate(parts, min(axis, parts[0].ndim - 1), dtype=dtype)
+
+    composed(name)(stacking)
+
+
+_stacking("vstack", np.atleast_2d, 0)
+_stacking("hstack", np.atleast_1d, 1)
+_stacking("dstack", np.atleast_3d, 2)
+_stacking("column_stack", lambda x: x if x.ndim > 1 else reshaped(x, (x.size, 1)), 1)
+
+
+@composed("block")
+def block(arrays: Any) -> Any:
+    def depth(x: Any) -> int:
+        depths = {depth(part) for part in x} if isinstance(x, list) else {-1}
+        if len(depths) != 1 or isinstance(x, tuple):
+            raise ValueError("np.block needs lists that are not empty and are nested equally deep")
+        return depths.pop() + 1
+
+    def joined(x: Any, levels: int) -> Any:
+        if not levels:
+            return x
+        parts = arrays_of(joined(part, levels - 1) for part in x)
+        ndim = max(levels, *[part.ndim for part in parts])
+        return concatenate([_with_rank(part, ndim) for part in parts], -levels)
+
+    return joined(arrays, depth(arrays))
+
+
+def _with_rank(x: Any, ndim: int) -> Any:
+    return reshaped(x, (*[1] * (ndim - x.ndim), *x.shape))
+
+
+@composed("append")
+def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return concatenate((arr, values), axis)
+
+
+@composed("insert")
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    arr, axis = with_axis(arr, axis)
+    values = typed(array(values), np.result_type(arr.dtype, 0.0))
+    obj = obj if isinstance(obj, slice) else fixed(obj, "the place of np.insert")
+    old = np.arange(arr.size).reshape(arr.shape)
+    new = np.arange(values.size).reshape(values.shape) + arr.size
+    return take(concatenate((arr, values), None), np.insert(old, obj, new, axis))
+
+
+@composed("delete")
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    arr, axis = with_axis(arr, axis)
+    obj = obj if isinstance(obj, slice | list) else fixed(obj, "the place of np.delete")
+    return take(arr, np.delete(np.arange(arr.shape[axis]), obj), axis)
+
+
+def _splitting(numpys: Callable[..., Sequence[Any]]) -> Callable[..., list[Any]]:
+    def splitting(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+        axis = normalize_axis_index(axis, ary.ndim)
+        if np.ndim(indices_or_sections):
+            cuts = list(indices_or_sections)
+        else:
+            pieces = numpys(outline(ary), indices_or_sections, axis)
+            cuts = np.cumsum([piece.shape[axis] for piece in pieces[:-1]], dtype=int).tolist()
+        before = [slice(None)] * axis
+        return [get_item(ary, (*before, slice(*span))) for span in pairwise([0, *cuts, None])]
+
+    return implements(numpys.__name__)(splitting)
+
+
+split = _splitting(np.split)
+_splitting(np.array_split)
+implements("vsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
+implements("dsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
+implements("hsplit")(
+    lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1))
+)
+implements("unstack")(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
+
+
+@composed("tile")
+def tile(A: Any, reps: Any) -> Any:
+    counts = [operator.index(count) for count in np.atleast_1d(fixed(reps, "np.tile's reps"))]
+    x = _with_rank(array(A), len(counts))
+    pairs = list(zip([1] * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    spaced = reshaped(x, [length for _, n in pairs for length in (1, n)])
+    copies = broadcast(spaced, [length for pair in pairs for length in pair])
+    return reshaped(copies, [count * n for count, n in pairs])
+
+
+@composed("repeat")
+def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    a, axis = with_axis(a, axis)
+    repeats = fixed(repeats, "np.repeat's repeats")
+    if np.ndim(repeats):
+        return take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
+    count, before, after = operator.index(repeats), a.shape[:axis], a.shape[axis + 1 :]
+    n = a.shape[axis]
+    copies = broadcast(reshaped(a, (*before, n, 1, *after)), (*before, n, count, *after))
+    return reshaped(copies, (*before, n * count, *after))
+
+
+@composed("resize")
+def resize(a: Any, new_shape: Any) -> Any:
+    places = np.resize(np.arange(a.size), new_shape)
+    return take(a, places) if a.size else np.zeros_like(a, shape=new_shape)
+
+
+@composed("roll")
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a, shift = array(a), array(shift)
+    if axis is None:
+        return reshaped(roll(flat(a), shift, 0), a.shape)
+    axes = np.array(normalize_axis_tuple(axis, a.ndim, allow_duplicate=True), int)
+    steps, axes = np.broadcast_arrays(flat(shift), axes)
+    for step, along in zip(steps, axes.tolist(), strict=True):
+        length = a.shape[along] or 1
+        if isinstance(step, ops.Operand):
+            a = take(a, (np.arange(a.shape[along]) - step) % length, along)
+        elif cut := -int(step) % length:
+            a = ops.concatenate(sliced(a, along, cut), sliced(a, along, 0, cut), axis=along)
+    return a

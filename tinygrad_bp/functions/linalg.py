@@ -1,0 +1,186 @@
+"""`np.linalg`, on matrices and on stacks of them. Norms and products have files of their own."""
+
+import math
+import operator
+from collections import namedtuple
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from tinygrad_bp import ops
+from tinygrad_bp.functions.arguments import (
+    composed,
+    constant,
+    flat,
+    floating,
+    refuse,
+    reshaped,
+    transposed,
+)
+from tinygrad_bp.graph import implements
+
+# NumPy does not export its own.
+EigResult = namedtuple("EigResult", "eigenvalues eigenvectors")
+QRResult = namedtuple("QRResult", "Q R")
+SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
+SVDResult = namedtuple("SVDResult", "U S Vh")
+
+
+def _matrices(a: Any) -> Any:
+    a = floating(a)
+    if a.ndim < 2:
+        raise LinAlgError(f"expected a matrix or a stack of matrices, and got shape {a.shape}")
+    return a
+
+
+def _square(a: Any) -> Any:
+    a = _matrices(a)
+    if a.shape[-1] != a.shape[-2]:
+        raise LinAlgError(f"expected a square matrix or a stack of them, and got shape {a.shape}")
+    return a
+
+
+def _from_triangle(a: Any, name: str) -> Any:
+    """The symmetric matrix that NumPy sees. It reads one triangle, so only that has a gradient."""
+    a = _square(a)
+    if name.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {name!r}")
+    lower = np.tri(a.shape[-1], dtype=bool)
+    return ops.where(lower if name.upper() == "L" else lower.T, a, a.mT)
+
+
+implements("linalg.inv")(lambda a: ops.inv(_square(a)))
+implements("linalg.det")(lambda a: ops.det(_square(a)))
+
+
+@implements("linalg.slogdet")
+def slogdet(a: Any) -> SlogdetResult:
+    a = _square(a)
+    return SlogdetResult(ops.det_sign(a), ops.log_abs_det(a))
+
+
+@composed("linalg.solve")
+def solve(a: Any, b: Any) -> Any:
+    a, b = _square(a), floating(b)
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        raise ValueError(
+            f"np.linalg.solve needs one row of b for each of a; the shapes are {a.shape} and "
+            f"{b.shape}. For a stack of vectors, pass b[..., None]."
+        )
+    if b.ndim > 1:
+        return ops.solve(a, b)
+    return reshaped(ops.solve(a, reshaped(b, (*b.shape, 1))), a.shape[:-1])
+
+
+@composed("linalg.cholesky")
+def cholesky(a: Any, *, upper: bool = False) -> Any:
+    lower = ops.cholesky(_from_triangle(a, "U" if upper else "L"))
+    return lower.mT if upper else lower
+
+
+@implements("linalg.eigh")
+def eigh(a: Any, UPLO: str = "L") -> EigResult:
+    return EigResult(*ops.eigh.of(_from_triangle(a, UPLO)))
+
+
+@composed("linalg.eigvalsh")
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return ops.sort(eigh(a, UPLO).eigenvalues)  # they are in order; this makes ties share
+
+
+@implements("linalg.eig")
+def eig(a: Any) -> EigResult:
+    return EigResult(*ops.eig.of(_square(a)))
+
+
+@composed("linalg.eigvals")
+def eigvals(a: Any) -> Any:
+    return eig(a).eigenvalues
+
+
+@composed("linalg.svdvals")
+def svdvals(x: Any) -> Any:
+    return -ops.sort(-svd(x, False).S)  # as in `eigvalsh`
+
+
+@implements("linalg.svd")
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    a = _from_triangle(a, "L") if hermitian else _matrices(a)
+    return SVDResult(*ops.svd.of(a, full=bool(full_matrices))) if compute_uv else svdvals(a)
+
+
+@implements("linalg.qr")
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        refuse(f"np.linalg.qr with mode={mode!r}", "use 'reduced', 'complete' or 'r'")
+    result = QRResult(*ops.qr.of(_matrices(a), mode="reduced" if mode == "r" else mode))
+    return result.R if mode == "r" else result
+
+
+def _noise_level(a: Any) -> float:
+    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+
+
+def _significant(values: Any, rtol: Any) -> Any:
+    return values > np.expand_dims(rtol, -1) * values[..., :1]
+
+
+@composed("linalg.pinv")
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
+    a = _from_triangle(a, "L") if hermitian else _matrices(a)
+    rtol = rcond if rcond is not None else _noise_level(a) if rtol is None else rtol
+    if np.ndim(rtol) == 0 and rtol <= _noise_level(a) + 1e-15:
+        return ops.pinv(a, rtol=float(rtol))
+    # The rule takes what is cut off to be zero, so make it zero.
+    _, values, vh = svd(a, False)
+    kept = ops.where(_significant(constant(values), rtol)[..., None], vh, 0)
+    return ops.pinv(a @ kept.mT @ kept, rtol=max(float(np.min(rtol)), 8 * _noise_level(a)))
+
+
+@implements("linalg.matrix_rank")
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    a = constant(floating(A))
+    values = svd(a if a.ndim > 1 else reshaped(a, (1, a.size)), False, False, hermitian)
+    if tol is not None:
+        return np.count_nonzero(values > np.expand_dims(tol, -1), -1)
+    return np.count_nonzero(_significant(values, _noise_level(a) if rtol is None else rtol), -1)
+
+
+@implements("linalg.lstsq")
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, ...]:
+    a, b = _matrices(a), floating(b)
+    if rcond is None or rcond < 0:
+        rcond = _noise_level(a) if rcond is None else float(np.finfo(a.dtype).eps)
+    x, rank = pinv(a, rcond) @ b, matrix_rank(a, rtol=rcond)
+    residuals = flat(np.sum(np.square(b - a @ x), 0))
+    # A trace has one shape for all values, so there a deficient rank does not empty the residuals.
+    if a.shape[0] <= a.shape[1] or (not isinstance(rank, ops.Operand) and rank < a.shape[1]):
+        residuals = residuals[:0]
+    return x, residuals, rank, svdvals(a)
+
+
+@composed("linalg.matrix_power")
+def matrix_power(a: Any, n: int) -> Any:
+    a, n = _square(a), operator.index(n)
+    if not n:
+        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+    result = base = a if n > 0 else ops.inv(a)
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result
+
+
+@composed("linalg.tensorinv")
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    matrix = np.reshape(a, (math.prod(a.shape[ind:]), -1))
+    return reshaped(ops.inv(_square(matrix)), a.shape[ind:] + a.shape[:ind])
+
+
+@composed("linalg.tensorsolve")
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = floating(a), floating(b)
+    a = transposed(a, [*[i for i in range(a.ndim) if i not in (axes or ())], *(axes or ())])
+    return reshaped(solve(np.reshape(a, (b.size, -1)), flat(b)), a.shape[b.ndim :])

@@ -1,0 +1,111 @@
+"""Norms of vectors and matrices. Entries are scaled before any power that could overflow."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tinygrad_bp import ops
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.functions.arguments import (
+    Axes,
+    axes_of,
+    composed,
+    constant,
+    floating,
+    kept_shape,
+    reshaped,
+    typed,
+)
+from tinygrad_bp.functions.reductions import count_nonzero, max_, min_, sum_
+from tinygrad_bp.ops import Composite, logical_and, logical_or, where
+
+
+def _scale(peak: Any, smallest: Any, limit: Any) -> Any:
+    """The peak, if it lies beyond the limit or below its reciprocal, and else 1."""
+    extreme = logical_or(peak > limit, peak < 1 / limit)
+    usable = logical_and(peak > 0, peak < math.inf)
+    return where(logical_and(extreme, usable), ops.maximum(peak, smallest), 1)
+
+
+_SCALE = Composite("scale", _scale)
+_SAFE_TO_SQUARE = 1e12
+
+
+def _scaled(x: Any, axes: Axes, keepdims: bool, limit: float, by: Any = max_) -> tuple[Any, Any]:
+    """`x` over a constant scale, and that scale in the shape of the reduction."""
+    if not x.size:
+        return x, 1
+    scale = _SCALE(by(abs(constant(x)), axes, keepdims=True), float(np.finfo(x.dtype).tiny), limit)
+    shape = [n for axis, n in enumerate(scale.shape) if keepdims or axis not in axes]
+    return x / scale, reshaped(scale, shape)
+
+
+def euclidean(x: Any, axes: Axes, keepdims: bool, divisor: Any = None) -> Any:
+    """√(Σ x² / divisor), with slope 0 at the origin."""
+    x, scale = _scaled(x, axes, keepdims, _SAFE_TO_SQUARE)
+    squares = sum_(ops.square(x), axes, keepdims=keepdims)
+    return ops.sqrt(squares if divisor is None else squares / divisor) * scale
+
+
+_POWER = Composite("power", lambda x, y: x**y)  # 0 to a negative power is no cause for a warning
+
+
+@composed("linalg.vector_norm")
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    x = floating(x)
+    axes = axes_of(x, axis)
+    if isinstance(ord, str):
+        raise ValueError(f"ord={ord!r} is a norm of matrices, not of vectors")
+    if ord is None or ord == 2:
+        return euclidean(x, axes, keepdims)
+    if ord == 0:
+        return typed(count_nonzero(x, axes, keepdims=keepdims), x.dtype)
+    if ord == 1:
+        return sum_(abs(x), axes, keepdims=keepdims)
+    if math.isinf(ord):
+        return _bound(abs(x), axes, keepdims, ord)
+    x, scale = _scaled(x, axes, keepdims, 1.0, max_ if ord > 0 else min_)
+    return sum_(_POWER(abs(x), float(ord)), axes, keepdims=keepdims) ** (1 / float(ord)) * scale
+
+
+def _bound(sizes: Any, axes: Any, keepdims: bool, ord: float) -> Any:
+    if ord < 0:
+        return min_(sizes, axes, keepdims=keepdims)
+    return max_(sizes, axes, keepdims=keepdims, initial=None if sizes.size else 0)
+
+
+def _matrix_norm(x: Any, ord: Any) -> Any:
+    if ord in (None, "fro", "f"):
+        return euclidean(x, (x.ndim - 2, x.ndim - 1), False)
+    if ord in ("nuc", 2, -2):
+        sizes = abs(np.linalg.svdvals(x))  # a singular value of 0 is a kink
+        return sum_(sizes, -1) if ord == "nuc" else _bound(sizes, -1, False, ord)
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise ValueError(f"ord={ord!r} is no norm of matrices: use 'fro', 'nuc', ±1, ±2 or ±inf")
+    return _bound(sum_(abs(x), -2 if abs(ord) == 1 else -1), -1, False, ord)
+
+
+@composed("linalg.norm")
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = floating(x)
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ShapeError(f"a norm with `ord` or `axis` is over one axis or two, not {len(axes)}")
+    result = _matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord)
+    return reshaped(result, kept_shape(x, axes)) if keepdims else result
+
+
+@composed("linalg.matrix_norm")
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@composed("linalg.cond")
+def cond(x: Any, p: Any = None) -> Any:
+    if p in (None, 2, -2):
+        return matrix_norm(x, ord=p or 2) / matrix_norm(x, ord=-(p or 2))
+    return matrix_norm(x, ord=p) * matrix_norm(ops.inv_or_inf(floating(x)), ord=p)

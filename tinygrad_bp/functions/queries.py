@@ -1,0 +1,81 @@
+"""Questions about arrays. The answers have no gradient, so a tracked argument loses nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops, tree
+from tinygrad_bp.functions.arguments import array, constant, fixed
+from tinygrad_bp.graph import Variable, implements
+
+
+def _by_numpy(name: str, stand_in: Callable[[Any], Any]) -> None:
+    """Register NumPy's own function, with a plain array standing in for each node."""
+
+    def plain(x: Any) -> Any:
+        return stand_in(x) if isinstance(x, Variable) else x
+
+    def answer(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree.map_leaves(plain, (args, kwargs))
+        return getattr(np, name)(*args, **kwargs)
+
+    implements(name)(answer)
+
+
+OF_SHAPE_AND_DTYPE = (
+    *("result_type", "can_cast", "common_type", "iscomplex", "iscomplexobj", "isreal", "isrealobj"),
+    *("diag_indices_from", "tril_indices_from", "triu_indices_from", "einsum_path"),
+)
+# Most have a size that depends on the values, so `jit` and `vmap` refuse them.
+OF_VALUES = (
+    *("nonzero", "flatnonzero", "argwhere", "lexsort", "min_scalar_type"),
+    *("array2string", "array_str", "array_repr", "shares_memory", "may_share_memory"),
+)
+for _name in OF_SHAPE_AND_DTYPE:
+    _by_numpy(_name, lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape))
+for _name in OF_VALUES:
+    _by_numpy(_name, lambda x, use=f"np.{_name}": fixed(x, use))  # type: ignore[misc]
+
+implements("shape")(lambda a: a.shape)
+implements("ndim")(lambda a: a.ndim)
+implements("size")(
+    lambda a, axis=None: a.size if axis is None else np.size(np.empty(a.shape, []), axis)
+)
+
+
+def _is_close(a: Any, b: Any, tolerance: Any) -> Any:
+    return ops.logical_or(a == b, ops.logical_and(abs(a - b) <= tolerance, ops.isfinite(b)))
+
+
+@implements("isclose")
+@np.errstate(invalid="ignore", over="ignore")
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = constant(a), constant(b)
+    close = _is_close(a, b, atol + rtol * abs(b))
+    return ops.logical_or(close, ops.logical_and(a != a, b != b)) if equal_nan else close
+
+
+def _everywhere(condition: Any) -> Any:
+    answer = np.all(condition)
+    return answer if isinstance(answer, Variable) else bool(answer)
+
+
+@implements("allclose")
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return _everywhere(isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements("array_equal")
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    return array(a1).shape == array(a2).shape and allclose(a1, a2, 0, 0, equal_nan)
+
+
+@implements("isin")
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Any:
+    element, table = constant(element), np.sort(array(constant(test_elements)), None)
+    after, before = (np.searchsorted(table, element, side) for side in ("right", "left"))  # type: ignore[call-overload]
+    found = ops.logical_and(after > before, element == element)
+    return ops.logical_not(found) if invert else found

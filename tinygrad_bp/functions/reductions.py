@@ -1,0 +1,144 @@
+"""Sums, products and extremes, whole and running."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.functions.arguments import (
+    Axes,
+    along,
+    array,
+    axes_of,
+    broadcast,
+    composed,
+    kept_shape,
+    merged_last,
+    refuse,
+    reshaped,
+    typed,
+    with_axis,
+)
+from tinygrad_bp.functions.elementwise import truth
+from tinygrad_bp.graph import implements, operand
+
+
+def prepared(a: Any, axis: Any, dtype: Any, out: Any) -> tuple[Any, Axes]:
+    """The array and the axes of a reduction."""
+    if out is not None:
+        refuse("`out`", "assign the result: t[...] = result")
+    a = array(a) if dtype is None else typed(array(a), dtype)
+    return a, axes_of(a, axis)
+
+
+def masked(a: Any, where: Any, neutral: Any) -> Any:
+    """`a`, with `neutral` in the places that a `where` argument leaves out."""
+    return a if where is True else ops.where(broadcast(truth(where), a.shape), a, neutral)
+
+
+@implements("sum")
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a, axes = prepared(a, axis, dtype, out)
+    total = ops.reduce_sum(masked(a, where, 0), axis=axes, keepdims=bool(keepdims))
+    return total if initial is None else typed(total + operand(initial), total.dtype)
+
+
+@composed("prod")
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a, axes = prepared(a, axis, dtype, out)
+    total = ops.reduce_prod(merged_last(masked(a, where, 1), axes))
+    total = reshaped(total, kept_shape(a, axes)) if keepdims else total
+    return total if initial is None else typed(total * operand(initial), total.dtype)
+
+
+def _extreme(op: ops.Op, neutral: float) -> Callable[..., Any]:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        a, axes = prepared(a, axis, None, out)
+        if initial is None:
+            if where is not True:
+                raise ValueError(f"np.{op.name} needs `initial` to use `where`")
+            return op(a, axis=axes, keepdims=bool(keepdims))
+        # The initial value is one more entry, so that it ties like any other.
+        initial = typed(array(initial), a.dtype)
+        entries = merged_last(masked(a, where, neutral if a.dtype.kind == "f" else initial), axes)
+        last = entries.ndim - 1
+        entries = ops.concatenate(entries, broadcast(initial, (*entries.shape[:-1], 1)), axis=last)
+        result = op(entries, axis=(last,), keepdims=False)
+        return reshaped(result, kept_shape(a, axes)) if keepdims else result
+
+    return implements(op.name, f"a{op.name}")(extreme)
+
+
+max_ = _extreme(ops.reduce_max, -math.inf)
+min_ = _extreme(ops.reduce_min, math.inf)
+
+
+@composed("ptp")
+def ptp(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Any:
+    return max_(a, axis, out, keepdims) - min_(a, axis, out, keepdims)
+
+
+@implements("count_nonzero")
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return sum_(truth(a), axis, np.intp, keepdims=keepdims)
+
+
+@implements("any")
+def any_(
+    a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+) -> Any:
+    return sum_(truth(a), axis, np.intp, out, keepdims, where=where) > 0
+
+
+@implements("all")
+def all_(
+    a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+) -> Any:
+    return sum_(array(a) == 0, axis, np.intp, out, keepdims, where=where) == 0
+
+
+def _running(op: ops.Op, neutral: int, long_name: str) -> None:
+    def running(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+        return along(op, typed(array(a), dtype), axis)
+
+    def from_initial(
+        x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Any:
+        if axis is None and array(x).ndim > 1:
+            raise ValueError(f"np.{long_name} needs `axis` for an array of several axes")
+        x, axis = with_axis(x, axis)
+        if include_initial:
+            x = ops.concatenate(np.full(kept_shape(x, (axis,)), neutral, x.dtype), x, axis=axis)
+        return running(x, axis, dtype)
+
+    composed(op.name.removesuffix("_rows"))(running)
+    composed(long_name)(from_initial)
+
+
+_running(ops.cumsum, 0, "cumulative_sum")
+_running(ops.cumprod, 1, "cumulative_prod")

@@ -1,0 +1,154 @@
+"""Sorting, searching and quantiles. Tied entries share the gradient evenly."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.functions.arguments import (
+    along,
+    array,
+    axes_of,
+    broadcast,
+    composed,
+    constant,
+    fixed,
+    flat,
+    floating,
+    kept_shape,
+    merged_last,
+    refuse,
+    reshaped,
+    typed,
+)
+from tinygrad_bp.functions.reductions import prepared, sum_
+from tinygrad_bp.functions.selecting import take, take_along_axis
+from tinygrad_bp.graph import implements
+from tinygrad_bp.ops.requirements import require
+from tinygrad_bp.ops.scans import cut
+
+
+def _position_of(op: ops.Op) -> None:
+    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Any:
+        a, axes = prepared(constant(a), axis, None, out)
+        found = op(merged_last(a, axes))
+        return reshaped(found, kept_shape(a, axes)) if keepdims else found
+
+    implements(op.name.removesuffix("_rows"))(position)
+
+
+_position_of(ops.argmax)
+_position_of(ops.argmin)
+
+
+@composed("sort")
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Any:
+    return along(ops.sort, a, axis)
+
+
+@implements("argsort")
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Any:
+    return along(ops.argsort, constant(a), axis, kind="stable" if stable else kind)
+
+
+def _places(kth: Any) -> tuple[int, ...]:
+    return tuple(np.atleast_1d(fixed(kth, "the place of a partition")).tolist())
+
+
+@composed("partition")
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
+    return along(ops.partition, a, axis, kth=_places(kth))
+
+
+@implements("argpartition")
+def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
+    return along(ops.argpartition, constant(a), axis, kth=_places(kth))
+
+
+@implements("searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    table = constant(a) if sorter is None else take(constant(a), sorter)
+    return ops.searchsorted(table, array(constant(v)), side=side)
+
+
+@implements("digitize")
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins = array(constant(bins))
+    rising, falling = np.all(bins[:-1] <= bins[1:]), np.all(bins[:-1] >= bins[1:])
+    require(ops.logical_or(rising, falling), ValueError, "np.digitize needs bins that are in order")
+    passed = searchsorted(ops.sort(bins), x, "left" if right else "right")
+    return ops.where(rising, passed, len(bins) - passed)
+
+
+def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Any:
+    a, q = floating(a), array(q)
+    axes = axes_of(a, axis)
+    ordered = ops.sort(merged_last(a, axes))
+    *rest, length = ordered.shape
+    shape = (*q.shape, *(kept_shape(a, axes) if keepdims else rest))
+    if not length:
+        return np.full_like(a, math.nan, shape=shape)
+    require(
+        ops.logical_and(q >= 0, q <= 1),
+        ValueError,
+        "quantiles must lie from 0 to 1, and percentiles from 0 to 100",
+    )
+    if method == "linear":
+        count = sum_(ordered == ordered, -1, float, keepdims=True) if skip_nan else float(length)
+        places = flat(q) * ops.relu(count - 1)
+    elif skip_nan:
+        refuse(f"method={method!r} together with skipping NaN", "use the default method")
+    else:  # every method mixes two neighbours, so a quantile of the places themselves says which
+        places = flat(np.quantile(np.arange(float(length)), fixed(q, f"{method=}"), method=method))  # type: ignore[call-overload]
+    result = _between(ordered, broadcast(places, (*rest, q.size)))
+    if not skip_nan:
+        last = cut(ordered, -1)  # where NaN is sorted to
+        result = ops.where(last != last, last, result)
+    return reshaped(np.moveaxis(result, -1, 0), shape)
+
+
+def _between(ordered: Any, places: Any) -> Any:
+    """The values at fractional places along the last axis."""
+    length = ordered.shape[-1]
+    below = ops.minimum(ops.floor(constant(places)), max(length - 2, 0))
+    low, high = (
+        take_along_axis(ordered, typed(ops.minimum(place, length - 1), np.intp))
+        for place in (below, below + 1)
+    )
+    share = typed(places - below, ordered.dtype)
+    return ops.chain(1 - share, low) + ops.chain(share, high)
+
+
+def _quantile_family(prefix: str) -> None:
+    def on_scale(top: int) -> Callable[..., Any]:
+        def quantile(
+            a: Any,
+            q: Any,
+            axis: Any = None,
+            *,
+            overwrite_input: bool = False,
+            method: str = "linear",
+            keepdims: bool = False,
+        ) -> Any:
+            return _quantiles(a, array(q) / top, axis, method, keepdims, skip_nan=bool(prefix))
+
+        return quantile
+
+    def median(
+        a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Any:
+        return _quantiles(a, 0.5, axis, "linear", keepdims, skip_nan=bool(prefix))
+
+    composed(f"{prefix}quantile")(on_scale(1))
+    composed(f"{prefix}percentile")(on_scale(100))
+    composed(f"{prefix}median")(median)
+
+
+_quantile_family("")
+_quantile_family("nan")

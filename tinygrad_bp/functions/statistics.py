@@ -1,0 +1,158 @@
+"""Means, spreads and correlations."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.errors import ShapeError
+from tinygrad_bp.functions.arguments import (
+    Axes,
+    array,
+    axes_of,
+    broadcast,
+    composed,
+    constant,
+    floating,
+    reshaped,
+    transposed,
+    typed,
+)
+from tinygrad_bp.functions.elementwise import truth
+from tinygrad_bp.functions.norms import euclidean
+from tinygrad_bp.functions.reductions import masked, prepared, sum_
+from tinygrad_bp.ops.requirements import require
+
+
+def _count(a: Any, axes: Axes, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        shape = a.shape
+        return math.prod([shape[axis] for axis in axes])
+    return sum_(broadcast(array(truth(where)), a.shape), axes, a.dtype, keepdims=keepdims)
+
+
+def _mean(a: Any, axes: Axes, keepdims: bool, where: Any) -> Any:
+    total = ops.reduce_sum(masked(a, where, 0), axis=axes, keepdims=keepdims)
+    return total / _count(a, axes, keepdims, where)
+
+
+@composed("mean")
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a, axes = prepared(a, axis, dtype, out)
+    return typed(_mean(floating(a), axes, bool(keepdims), where), dtype)
+
+
+def _spread(name: str, root: bool) -> None:
+    def spread(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        mean: Any = None,
+        correction: float | None = None,
+    ) -> Any:
+        if correction is not None and ddof:
+            raise ValueError("ddof and correction are one argument; give only one of them")
+        a, axes = prepared(floating(a), axis, dtype, out)
+        if root and mean is None:
+            # The mean of equal numbers is rounded. Centring twice makes them exactly 0: the kink.
+            a = a - _mean(constant(a), axes, True, where)
+        deviations = a - (_mean(a, axes, True, where) if mean is None else array(mean))
+        deviations = masked(deviations, where, 0)
+        count = _count(a, axes, keepdims, where) - float(correction or ddof)
+        freedom = ops.relu(count)
+        if root:
+            return euclidean(deviations, axes, keepdims, freedom)
+        return ops.reduce_sum(ops.square(deviations), axis=axes, keepdims=keepdims) / freedom
+
+    composed(name)(spread)
+
+
+_spread("var", root=False)
+_spread("std", root=True)
+
+
+@composed("average")
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = floating(a)
+    axes = axes_of(a, axis)
+    if weights is None:
+        result = mean(a, axes, keepdims=keepdims)
+        total = np.asarray(_count(a, axes, keepdims, True), a.dtype)
+    else:
+        weights = _aligned_weights(array(weights), a, axis)
+        weights = typed(weights, np.result_type(a.dtype, weights.dtype))
+        total = sum_(weights, axes, keepdims=keepdims)
+        require(total != 0, ZeroDivisionError, "np.average needs weights whose sum is not zero")
+        result = sum_(a * weights, axes, keepdims=keepdims) / total
+    return (result, broadcast(total, result.shape)) if returned else result
+
+
+def _aligned_weights(weights: Any, a: Any, axis: Any) -> Any:
+    if weights.shape == a.shape:
+        return weights
+    axes = () if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
+    if not axes or weights.shape != tuple(a.shape[i] for i in axes):
+        raise ShapeError(
+            f"weights of shape {weights.shape} fit neither shape {a.shape} nor its axis={axis}"
+        )
+    in_order = transposed(weights, np.argsort(axes).tolist())
+    return reshaped(in_order, [n if i in axes else 1 for i, n in enumerate(a.shape)])
+
+
+def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
+    """One row for each variable."""
+    parts = [array(part) for part in (m, y) if part is not None]
+    if any(part.ndim > 2 for part in parts):
+        raise ShapeError("a covariance needs vectors or matrices")
+    rows = [part if rowvar or part.ndim < 2 else part.T for part in parts]
+    return typed(np.vstack(rows), dtype or np.float64)
+
+
+@composed("cov")
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    x = _variables(m, y, rowvar, dtype)
+    counts, trust = (
+        np.ones(x.shape[1], x.dtype) if given is None else typed(array(given), x.dtype)
+        for given in (fweights, aweights)
+    )
+    weights = counts * trust
+    total = sum_(weights)
+    freedom = total - (not bias if ddof is None else ddof) * sum_(weights * trust) / total
+    centred = x - average(x, 1, weights, keepdims=True)
+    return np.squeeze((centred * weights) @ centred.T / freedom)
+
+
+@composed("corrcoef")
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    x = _variables(x, y, rowvar, dtype)
+    centred = x - mean(x, 1, keepdims=True)
+    unit = centred / euclidean(centred, (1,), True)
+    result = unit @ unit.T
+    # The bounds only undo rounding, so they take no share of the gradient.
+    return np.squeeze(ops.pin(result, np.clip(constant(result), -1, 1)))

@@ -1,0 +1,146 @@
+"""Inverses and determinants of matrices and of stacks of them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops.arithmetic import chain
+from tinygrad_bp.ops.elementwise import align_batched
+from tinygrad_bp.ops.linear import reduce_sum, reshape
+from tinygrad_bp.ops.op import Op, shape_of
+from tinygrad_bp.ops.product import chain_matmul, swap
+from tinygrad_bp.ops.scans import OnLastAxes, products_of_others
+
+
+def product(first: Any, *others: Any) -> Any:
+    """The chain rule's product of several matrices."""
+    for matrix in others:
+        first = chain_matmul(first, matrix)
+    return first
+
+
+def _per_matrix(x: Any) -> Any:
+    return reshape(x, shape=(*shape_of(x), 1, 1))
+
+
+def _inv_rule(g: Any, out: Any, a: Any) -> Any:
+    return -product(swap(out), g, swap(out))
+
+
+def _inv_or_inf(a: Any) -> Any:
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        singular = np.linalg.slogdet(a).sign == 0
+        result = np.empty_like(a)
+        result[~singular] = np.linalg.inv(a[~singular])
+        result[singular] = chain(_cofactors(a[singular]).mT, np.inf)
+        return result
+
+
+inv = OnLastAxes("inv", np.linalg.inv, _inv_rule)
+# For rules: one singular matrix, perhaps in an untaken branch, must not stop a backward pass.
+inv_or_inf = OnLastAxes("inv_or_inf", _inv_or_inf, _inv_rule)
+
+
+def _pinv_rule(g: Any, out: Any, a: Any, rtol: float) -> Any:
+    """Golub and Pereyra (1973), ordered so that no matrix is larger than `a`."""
+    if a.shape[-2] < a.shape[-1]:
+        return swap(_pinv_rule(swap(g), swap(out), swap(a), rtol))
+    left = product(swap(g), product(out, swap(out)))
+    right = product(swap(out), product(out, swap(g)))
+    inside = product(swap(out), product(g, swap(out)))
+    return left - product(a, product(out, left)) + right - product(right, product(out, a)) - inside
+
+
+pinv = OnLastAxes("pinv", lambda a, rtol: np.linalg.pinv(a, rtol), _pinv_rule)
+
+
+def _solve(a: Any, b: Any) -> Any:
+    if a.ndim > 2 or b.ndim == 2:
+        return np.linalg.solve(a, b)
+    # NumPy would factorise `a` once for each matrix of `b`.
+    columns = np.moveaxis(b, -2, 0)
+    solved = np.linalg.solve(a, columns.reshape(len(columns), math.prod(columns.shape[1:])))
+    return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+
+
+class Solve(Op):
+    """a⁻¹ b, where `b` is a matrix too. Both rules need the same solution."""
+
+    def has_rule(self, index: int) -> bool:
+        return True
+
+    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+        return self.vjps([index], g, out, inputs, params)[0]
+
+    def vjps(
+        self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
+    ) -> list[Any]:
+        solved = self(swap(inputs[0]), g)
+        return [solved if index else -product(solved, swap(out)) for index in wanted]
+
+
+solve: Solve = Solve("solve", _solve, batch=lambda batched, *ab: solve(*align_batched(batched, ab)))
+
+
+def _rotations(a: Any) -> tuple[Any, Any, Any, Any]:
+    """The singular value decomposition, and the determinant of its two rotations."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(finite, a, 0))
+    return u, s, vh, np.where(finite, _per_matrix(np.sign(np.linalg.det(u @ vh))), np.nan)
+
+
+@np.errstate(all="ignore")
+def _cofactors(a: Any) -> Any:
+    determinant = np.linalg.det(a)
+    if (abs(determinant) >= np.finfo(a.dtype).tiny).all():
+        result = _per_matrix(determinant) * np.linalg.inv(a).mT
+        if np.isfinite(result).all():
+            return result
+    u, s, vh, turn = _rotations(a)
+    return turn * (u * products_of_others(s)[..., None, :]) @ vh
+
+
+@np.errstate(all="ignore")
+def _cofactors_along(a: Any, direction: Any) -> Any:
+    u, s, vh, turn = _rotations(a)
+    diagonal = np.eye(s.shape[-1], dtype=bool)
+    without_two = np.where(diagonal, 0, products_of_others(np.where(diagonal, 1, s[..., None, :])))
+    rotated = u.mT @ direction @ vh.mT
+    change = diagonal * (without_two @ np.linalg.diagonal(rotated)[..., None])
+    return turn * u @ (change - without_two * rotated.mT) @ vh
+
+
+def _third_derivative(g: Any, out: Any, a: Any, direction: Any) -> Any:
+    """Of the determinant. It alone needs an invertible matrix."""
+    eye, inverse = np.eye(a.shape[-1], dtype=a.dtype), inv(a)
+
+    def trace(x: Any) -> Any:
+        return reduce_sum(x * eye, axis=(x.ndim - 2, x.ndim - 1), keepdims=True)
+
+    p, q = product(inverse, direction), product(inverse, g)
+    both = product(p, q)
+    terms = (trace(p) * trace(q) - trace(both)) * eye - trace(q) * p - trace(p) * q
+    return _per_matrix(det(a)) * swap(product(terms + both + product(q, p), inverse))
+
+
+det: Op = OnLastAxes("det", np.linalg.det, lambda g, out, a: chain(_per_matrix(g), cofactors(a)))
+# The determinant's gradient, and how that changes along a direction. Both exist at every rank.
+cofactors: Op = OnLastAxes("cofactors", _cofactors, lambda g, out, a: cofactors_along(a, g))
+cofactors_along: Op = Op(
+    "cofactors_along",
+    _cofactors_along,
+    _third_derivative,
+    lambda g, out, a, direction: cofactors_along(a, g),
+    batch=lambda batched, *inputs: cofactors_along(*align_batched(batched, inputs)),
+)
+
+det_sign = OnLastAxes("det_sign", lambda a: np.linalg.slogdet(a).sign)
+log_abs_det = OnLastAxes(
+    "log_abs_det",
+    lambda a: np.linalg.slogdet(a).logabsdet,
+    lambda g, out, a: chain(_per_matrix(g), swap(inv_or_inf(a))),
+)

@@ -1,0 +1,79 @@
+"""Running sums and products along the last axis. No rule divides, so zeros need no special case."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops.arithmetic import chain
+from tinygrad_bp.ops.indexing import index, put
+from tinygrad_bp.ops.linear import Linear, concatenate, reshape
+from tinygrad_bp.ops.op import Op, Rule
+
+
+class OnLastAxes(Op):
+    """An op of one input that treats leading axes as a stack, so a batch is one more of them."""
+
+    def __init__(self, name: str, forward: Rule, *rules: Rule) -> None:
+        super().__init__(
+            name, forward, *rules, batch=lambda batched, x, **params: self(x, **params)
+        )
+
+
+def cut(x: Any, start: int | None = None, stop: int | None = None, step: int | None = None) -> Any:
+    """`x[..., start:stop:step]`."""
+    return index(x, key=(..., slice(start, stop, step)))
+
+
+def backwards(x: Any) -> Any:
+    return cut(x, step=-1)
+
+
+def delayed(x: Any, first: float) -> Any:
+    """`x` moved one place on, behind `first`."""
+    start = np.full((*x.shape[:-1], min(x.shape[-1], 1)), first, x.dtype)
+    return concatenate(start, cut(x, stop=-1), axis=x.ndim - 1)
+
+
+def scan(combine: Callable[..., Sequence[Any]], *parts: Any) -> Sequence[Any]:
+    """The running results of an associative `combine(*earlier, *later)`, in log n steps."""
+    length = parts[0].shape[-1]
+    if length < 2:
+        return parts
+    pairs = combine(*[cut(x, 0, -1, 2) for x in parts], *[cut(x, 1, None, 2) for x in parts])
+    odd = scan(combine, *pairs)
+    before_even = [cut(x, stop=(length - 1) // 2) for x in odd]
+    even = combine(*before_even, *[cut(x, 2, None, 2) for x in parts])
+    return [
+        put(put(x, at_odd, key=(..., slice(1, None, 2))), at_even, key=(..., slice(2, None, 2)))
+        for x, at_odd, at_even in zip(parts, odd, even, strict=True)
+    ]
+
+
+def recurrence(factors: Any, terms: Any) -> Any:
+    """y[i] = factors[i] · y[i − 1] + terms[i], starting from 0."""
+    return scan(lambda a, b, c, d: (chain(a, c), chain(b, c) + d), factors, terms)[1]
+
+
+def _cumprod_rule(g: Any, out: Any, x: Any) -> Any:
+    later = backwards(recurrence(delayed(backwards(x), 0), backwards(g)))
+    return chain(delayed(out, 1), later)
+
+
+def products_of_others(x: Any) -> Any:
+    """For each entry, the product of all the others along the last axis."""
+    return chain(cumprod(delayed(x, 1)), backwards(cumprod(delayed(backwards(x), 1))))
+
+
+cumsum: Linear = Linear(
+    "cumsum_rows",
+    lambda x: np.cumsum(x, -1),
+    lambda g, out, x: backwards(cumsum(backwards(g))),
+    batch=lambda batched, x: cumsum(x),
+)
+cumprod = OnLastAxes("cumprod_rows", lambda x: np.cumprod(x, -1), _cumprod_rule)
+reduce_prod = OnLastAxes(
+    "prod_rows",
+    lambda x: np.multiply.reduce(x, -1),
+    lambda g, out, x: chain(reshape(g, shape=(*x.shape[:-1], 1)), products_of_others(x)),
+)
