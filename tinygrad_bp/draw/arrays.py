@@ -8,6 +8,7 @@ from tinygrad_bp.draw import style
 from tinygrad_bp.draw.markup import cell, patch, table, text
 
 MOST_NUMBERS, LONGEST_SIDE = 9, 4
+VALUE_FILL = "#eef1f4"
 MAP_ROWS, MAP_COLUMNS = 6, 12
 MAP_WIDTH, MAP_HEIGHT = 84, 30  # points, at most
 
@@ -26,8 +27,10 @@ def numbers(x: Any, is_gradient: bool) -> str:
     digits = 3 if matrix.shape[1] == 1 else 2
 
     def entry(number: float) -> str:
-        fill = _colour(number, style.size_of(matrix), 0.45) if is_gradient else None
-        return cell(text(style.number(number, digits), style.SMALL), align="right", bgcolor=fill)
+        fill = _colour(number, style.size_of(matrix), 0.45) if is_gradient else VALUE_FILL
+        return cell(
+            text(f" {style.number(number, digits)}", style.SMALL), align="right", bgcolor=fill
+        )
 
     return table(["".join(map(entry, row)) for row in matrix], cellpadding=2)
 
@@ -50,13 +53,13 @@ def heat_map(x: Any, is_gradient: bool) -> str:
     width, height = min(14, MAP_WIDTH // columns), min(10, MAP_HEIGHT // rows)
     cells = ["".join(patch(colour(number), width, height) for number in row) for row in matrix]
     fixed = {"width": width * columns + 2, "height": height * rows + 2, "fixedsize": "true"}
-    return table(cells, border=1, cellborder=0, color=style.RULE, **fixed)
+    return table(cells, border=1, color=style.RULE, **fixed)
 
 
 def _colour(number: float, largest: float, strongest: float) -> str:
     if not np.isfinite(number):
         return style.tint(style.ALARM, strongest)
-    share = (abs(number) / largest) ** 0.6 if number else 0
+    share = (abs(number) / largest) ** 0.8 if number else 0
     return style.tint(style.POSITIVE if number > 0 else style.NEGATIVE, strongest * share)
 
 

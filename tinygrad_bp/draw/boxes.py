@@ -1,6 +1,7 @@
 """Which steps get a box. The others merge into the formula of the box that uses them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,11 +13,12 @@ from tinygrad_bp.draw.calls import COSTS, Closed, stem
 from tinygrad_bp.draw.steps import Step
 
 LARGEST_FORMULA = 20  # in names, numbers and ops
+LARGEST_REPEATED = 10  # the slope of a nonlinear op repeats its argument
 MOST_TERMS = 5  # a longer sum is written with an ellipsis
 
 # Readers look for these as boxes of their own.
 _LANDMARKS = {"sigmoid", "softplus", "gelu", "softmax", "log_softmax", "logsumexp", *COSTS}
-_DATA_NAME = re.compile(r"(x|i|t|y|in|input|target|label)s?[\d_\[\],]*", re.IGNORECASE)
+DATA_NAME = re.compile(r"(x|i|t|y|in|input|target|label)s?[\d_\[\],]*", re.IGNORECASE)
 
 Kind = Literal["input", "parameter", "constant", "computed"]
 
@@ -26,6 +28,7 @@ class Box:
     step: Step
     index: int
     form: int = 0  # equal for boxes whose formulas differ only in names and numbers
+    family: str | None = None  # equal for labels such as h1 and h2
     name: str = ""
     sources: list["Use"] = field(default_factory=list)
     uses: list["Use"] = field(default_factory=list)
@@ -41,7 +44,7 @@ class Box:
             multiplied = any(use.reader.op is ops.matmul for use in self.uses[:1])
             return "input" if step.label or fed or multiplied else "constant"
         is_argument = any(op.is_module and step.node in op.arguments for op in readers)
-        return "input" if is_argument or _DATA_NAME.fullmatch(step.label or "") else "parameter"
+        return "input" if is_argument or DATA_NAME.fullmatch(step.label or "") else "parameter"
 
 
 @dataclass(slots=True, eq=False)
@@ -98,6 +101,10 @@ def make_boxes(steps: list[Step], merge: bool) -> list[Box]:
             use = Use(reader.inputs[index].box, box, reader, index)
             box.sources.append(use)
             use.source.uses.append(use)
+    labels = Counter(box.step.label for box in boxes)
+    for box in boxes:
+        if label := box.step.label:  # a label that repeats as it is already names a family
+            box.family = label if labels[label] > 1 else stem(label)
     return boxes
 
 
@@ -139,6 +146,7 @@ def _join_sums(steps: list[Step]) -> list[Step]:
 
 def _choose_roots(steps: list[Step]) -> set[Step]:
     roots = {steps[-1]}
+    labelled = any(step.label and step.op for step in steps)
     sizes: dict[Step, int] = {}  # of the formulas that may yet merge
     for step in steps:
         if step.op is None:
@@ -148,8 +156,12 @@ def _choose_roots(steps: list[Step]) -> set[Step]:
         merged = []
         for source in step.inputs:
             if source in sizes:
-                long_sum = source.op is ops.add and len(source.inputs) > MOST_TERMS
-                if _can_merge(source, step) and not (long_sum and len(step.inputs) > 1):
+                if source.op is ops.add and len(source.inputs) > MOST_TERMS:
+                    too_long = not (step.label or step is steps[-1] or _is_landmark(step, labelled))
+                else:
+                    too_long = not labelled and sizes[source] > LARGEST_REPEATED
+                    too_long = too_long and _repeats_inputs(step)
+                if _can_merge(source, step) and not too_long:
                     merged.append(source)
                 else:
                     roots.add(source)
@@ -168,18 +180,28 @@ def _choose_roots(steps: list[Step]) -> set[Step]:
                     merged.remove(source)
                     roots.add(source)
                     size -= sizes[source] - 1
-        if _is_landmark(step):
+        if _is_landmark(step, labelled):
             roots.add(step)
         else:
             sizes[step] = size
     return roots
 
 
-def _is_landmark(step: Step) -> bool:
+def _repeats_inputs(step: Step) -> bool:
+    """Whether the op's slopes are written in its inputs."""
+    op = step.op
+    if op is ops.multiply or op is ops.divide:
+        return not (step.inputs[1].is_number or (op is ops.multiply and step.inputs[0].is_number))
+    is_linear = op in (ops.add, ops.subtract, ops.negative) or isinstance(op, ops.Linear)
+    return not (is_linear or _is_landmark(step, False) or type(op) is Closed)
+
+
+def _is_landmark(step: Step, labelled: bool) -> bool:
     op = step.op
     if op is ops.tanh or op is ops.relu:
         inner = step.inputs[0]
-        return bool(step.shape) or (inner.op is ops.add and len(inner.inputs) > 2)  # a neuron
+        is_neuron = inner.op is ops.add and len(inner.inputs) > (2 if labelled else 1)
+        return is_neuron or (bool(step.shape) and not labelled)
     return op.name in _LANDMARKS or (type(op) is Closed and op.is_module)
 
 
@@ -187,4 +209,4 @@ def role(box: Box) -> Any:
     """What tells the weights of a formula from its biases."""
     use = box.uses[0] if box.uses else None
     place = use and (use.reader.op.name, 0 if use.reader.op is ops.add else use.index)
-    return box.form, stem(box.step.label), place
+    return box.form, box.family, place

@@ -23,7 +23,7 @@ MOST_NAMES = 30  # with more kinds of label inside them, modules stay closed
 @dataclass(slots=True, eq=False)
 class Call:
     name: str
-    inputs: set[Node]
+    inputs: dict[Node, None]  # an ordered set
     parent: "Call | None"
     depth: int
     results: list[Step] = field(default_factory=list)
@@ -86,6 +86,8 @@ def arrange_calls(steps: list[Step], expand: bool | Collection[str]) -> list[Ste
     ]
     for result, op in closings:
         result.op, result.inputs, result.params, result.values = op, op.inputs, {}, ()
+    known = set(steps)
+    steps = [x for _, op in closings for x in op.inputs if x not in known] + steps
     for step in steps:
         if step.frame is not None and step.frame.closed is not None:
             step.frame = step.frame.closed.parent
@@ -109,7 +111,7 @@ def _find_calls(steps: list[Step]) -> list[Call]:
             if key not in calls:
                 parent = call if call and call.depth < DEEPEST else None
                 depth = parent.depth + 1 if parent else 1
-                calls[key] = Call(group.name, set(group.inputs), parent, depth)
+                calls[key] = Call(group.name, dict.fromkeys(group.inputs), parent, depth)
             call, group = calls[key], group.inner
             call.results.append(step)
         step.frame = call
@@ -173,9 +175,15 @@ def _close(result: Step, call: Call) -> Closed:
     body = post_order(result, lambda step: filter(is_inside, step.inputs))
     outside = dict.fromkeys(x for step in body for x in step.inputs if not is_inside(x))
     arguments = [x for x in outside if x.node in call.inputs and not x.is_number]
-    arrays = [x for x in outside if x.node is None and x.shape and not x.label]
-    if call.is_module:  # a plain array in it is its own affair, unless it is the only input
-        arrays = [] if arguments else arrays[:1]
+    arrays = [x for x in outside if x.node is None and x.shape and not (x.label or x.op)]
+    if call.is_module:
+        # A constant that NumPy reworked before the graph saw it is known from the call alone.
+        met = {x.node for x in outside}
+        lost = [node for node in call.inputs if not node.flags and node not in met]
+        arguments += [Step(node.value, label=node.label, node=node) for node in lost]
+        # A plain array in it is its own affair, unless it is the only input. One with more than
+        # three axes may be the patches of an image, which nobody would recognise.
+        arrays = [] if arguments else [x for x in arrays[:1] if len(x.shape) <= 3]
     else:
         arrays = [x for x in arrays if x.value.dtype.kind == "f"]
     others = [x for x in outside if x.op or x.label or x.gradient is not None]

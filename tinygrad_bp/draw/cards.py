@@ -11,7 +11,7 @@ from tinygrad_bp.draw.calls import Closed
 from tinygrad_bp.draw.diagram import title
 from tinygrad_bp.draw.folding import Stack
 from tinygrad_bp.draw.marks import Mark
-from tinygrad_bp.draw.markup import cell, clipped, part, table, text, wrapped
+from tinygrad_bp.draw.markup import cell, clipped, part, table, text, wrapped_formula
 from tinygrad_bp.draw.style import SMALL, SOFT_INK, Scale
 
 # The kinds differ in outline as well as in colour.
@@ -21,7 +21,8 @@ LOOKS: dict[str, dict[str, Any]] = {
     "constant": {"bgcolor": "#f6f8fa", "color": "#8c959f", "style": "dashed"},
     "computed": {"bgcolor": style.PAPER, "color": "#444c56", "style": "rounded"},
 }
-FORMULA_WIDTH, LONGEST_FORMULA = 26, 130  # letters
+NARROWEST = 90  # points
+FORMULA_WIDTH, LONGEST_FORMULA = 28, 130  # letters
 
 
 def card(stack: Stack, key: str, scale: Scale, marks: list[Mark], lit: bool | None) -> str:
@@ -40,13 +41,13 @@ def card(stack: Stack, key: str, scale: Scale, marks: list[Mark], lit: bool | No
         rows.append(_wide(text(style.counted(len(stack.boxes), "box"))))
     else:
         if first.step.op is not None:
-            formula = wrapped(
+            formula = wrapped_formula(
                 clipped(f"= {wording.formula(first)}", LONGEST_FORMULA), FORMULA_WIDTH
             )
             rows.append(_wide(text(formula, colour=SOFT_INK if lit is False else style.INK)))
         rows += _measures(stack.boxes, key, scale, lit is not False)
     rows += [banner(mark) for mark in marks]
-    return table([cell(table(rows, cellpadding=1))], cellpadding=3, **look)
+    return table([cell(table(rows, cellpadding=1), width=NARROWEST)], cellpadding=4, **look)
 
 
 def banner(mark: Mark) -> str:

@@ -61,12 +61,13 @@ class Diagram:
             )
         elif stacks:
             repeated = [stack for stack in stacks if stack.boxes[0].sources]
-            parts = [f"{title(stack)} ({len(stack.boxes):,})" for stack in repeated or stacks]
-            what = f"repeated {self.folding.noun}" if repeated else "parameters"
-            first = " A stack shows the formulas of its first member." * bool(repeated)
-            notes.append(
-                f"Folded {self.node_count:,} nodes by stacking {what}: {listed(parts)}.{first}"
-            )
+            noun = self.folding.noun if repeated else "leaves"
+            parts = [f"{title(x)} ({len(x.boxes):,} {noun})" for x in repeated or stacks]
+            notes.append(f"Folded, from {self.node_count:,} nodes: {listed(parts)}.")
+            if repeated:
+                notes.append(
+                    "A stack shows the formulas of its first member, and a strip along all."
+                )
         shown = [stack.boxes[0] for stack in self.folding.stacks if not stack.is_rest]
         longest = max(map(_longest_sum, shown))
         if longest > MOST_TERMS:
@@ -83,6 +84,8 @@ def title(stack: Stack) -> str:
     names = [box.name for box in stack.boxes]
     if stack.is_rest:
         return "the rest"
+    if (label := stack.boxes[0].step.label) and stack.boxes[-1].step.label == label:
+        return names[0]
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} … {names[-1]}"
 
 
@@ -159,12 +162,13 @@ def _on_paths(start: Box | None, boxes: list[Box]) -> set[Box]:
 
 def _name(folding: Folding) -> None:
     """Distinct names. The boxes of a stack get consecutive ones."""
-    labels = Counter(box.step.label for stack in folding.stacks for box in stack.boxes)
-    names = Names(filter(None, labels))
+    labels: Counter[str] = Counter()
+    names = Names(filter(None, (box.step.label for x in folding.stacks for box in x.boxes)))
     for stack in folding.stacks:
         for box in stack.boxes:
             if label := box.step.label:
-                box.name = label if labels[label] == 1 else names.numbered(f"{label}#")
+                labels[label] += 1
+                box.name = label if labels[label] == 1 else names.fresh(f"{label}#{labels[label]}")
             elif not box.uses:
                 box.name = names.fresh("out")
             elif not box.step.is_number:

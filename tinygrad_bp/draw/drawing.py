@@ -1,6 +1,7 @@
 """`draw`, and the `Drawing` that it returns."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,10 @@ import graphviz
 from tinygrad_bp.check.report import Report
 from tinygrad_bp.draw.diagram import make_diagram
 from tinygrad_bp.draw.graph_view import GraphView
+from tinygrad_bp.draw.layers import layers_of
+from tinygrad_bp.draw.network_tour import network_tour
+from tinygrad_bp.draw.network_view import NetworkView
+from tinygrad_bp.draw.neurons import find_network
 from tinygrad_bp.draw.page import Tour, page
 from tinygrad_bp.draw.render import render, svg_text
 from tinygrad_bp.draw.steps import copy_graph, labels_from
@@ -82,8 +87,19 @@ def draw(
     else:
         expand = bool(expand)
     steps = copy_graph(output.node, labels_from(labels))
-    picture = GraphView(make_diagram(steps, wrt, expand, report))
-    return Drawing(picture.dot(), picture.tour)
+    if view == "graph":
+        picture = GraphView(make_diagram(steps, wrt, expand, report))
+        return Drawing(picture.dot(), picture.tour)
+
+    network = find_network(steps)
+    layers, sources = layers_of(network), {step: step.inputs for step in steps}
+    diagram = make_diagram(steps, wrt, False, report)
+    lit = {diagram.start.step} if diagram.start else set()
+    for step in steps if lit else ():
+        if not lit.isdisjoint(sources[step]):
+            lit.add(step)
+    neurons = NetworkView(layers, network.calls, diagram, lit)
+    return Drawing(neurons.dot(), partial(network_tour, neurons))
 
 
 def _check_arguments(output: Any, wrt: Any, view: str, labels: Any, report: Any) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tinygrad_bp.draw.boxes import Box, Use, role
-from tinygrad_bp.draw.calls import Closed, stem
+from tinygrad_bp.draw.calls import Closed
 
 
 class Size(NamedTuple):
@@ -92,7 +92,7 @@ def _saves_much(new: Size, old: Size) -> bool:
 def _ways(boxes: list[Box]) -> Iterator[tuple[Callable[[], Keys], int, str]]:
     if len(boxes) <= 20 * PAGE.stacks:
         yield partial(_by_module, boxes), MOST_PARAMETERS + 1, "parameters"
-    labelled: Keys = [(box.form, stem(box.step.label)) for box in boxes]
+    labelled: Keys = [(box.form, box.family) for box in boxes]
     shared = _shared_leaves(boxes)
     distinct = [box.index if box in shared else key for box, key in zip(boxes, labelled)]  # noqa: B905
     if shared:
@@ -104,9 +104,8 @@ def _ways(boxes: list[Box]) -> Iterator[tuple[Callable[[], Keys], int, str]]:
             "copies",
         )
     yield partial(_side_by_side, boxes, labelled, set()), 2, "copies"
-    for context in (2, 1, 0):
-        yield partial(_one_after_another, boxes, distinct, shared, context), 3, "steps"
-    yield partial(_one_after_another, boxes, [box.form for box in boxes], set(), 0), 3, "steps"
+    yield partial(_one_after_another, boxes, distinct, shared), 3, "steps"
+    yield partial(_with_leaves, boxes, [box.form for box in boxes], set()), 3, "steps"
 
 
 def _shared_leaves(boxes: list[Box]) -> set[Box]:
@@ -138,15 +137,17 @@ def _side_by_side(boxes: list[Box], start: Keys, shared: set[Box]) -> Keys:
     return _with_leaves(boxes, keys, shared)
 
 
-def _one_after_another(boxes: list[Box], start: Keys, shared: set[Box], context: int) -> Keys:
-    """The same step at any depth. `context` 1 sets the first step apart, and 2 also the last."""
+def _one_after_another(boxes: list[Box], start: Keys, shared: set[Box]) -> Keys:
+    """The same step at any depth: it is known by its shared weights, or else by its sources."""
     known: dict[Hashable, int] = {}
-    keys: Keys = []
-    for box, key in zip(boxes, start, strict=True):
-        sources = [use.source for use in box.sources]
-        before = tuple([start[x.index] for x in sources if context or x in shared])
-        after = context == 2 and frozenset([start[use.target.index] for use in box.uses])
-        keys.append(known.setdefault((key, before, after), len(known)))
+    weights = [tuple([use.source for use in box.sources if use.source in shared]) for box in boxes]
+    own = [known.setdefault(pair, len(known)) for pair in zip(start, weights, strict=True)]
+    keys: Keys = list(own)
+    for box in boxes:
+        if box.sources and not weights[box.index]:
+            sources = [own[use.source.index] for use in box.sources]
+            if own[box.index] not in sources:
+                keys[box.index] = (own[box.index], *sources)
     return _with_leaves(boxes, keys, shared)
 
 
@@ -174,10 +175,23 @@ def _stacked(boxes: list[Box], keys: Keys, pinned: set[Box], least: int, noun: s
         if counts[key] < least or box in pinned or box is boxes[-1]:
             key = (box, "alone")
         if key not in stacks:
-            stacks[key] = Stack(index=len(stacks), is_rest=key is None)
+            stacks[key] = Stack(is_rest=key is None)
         stacks[key].boxes.append(box)
         stack_of.append(stacks[key])
-    return Folding(list(stacks.values()), stack_of, noun)
+
+    def moment(stack: Stack) -> tuple[int, int]:
+        """When the stack is complete. Leaves come just before the first stack that uses them."""
+        first = stack.boxes[0]
+        if stack.is_rest:
+            return -1, 0
+        if first.sources or not first.uses:
+            return stack.boxes[-1].index, len(boxes)
+        return min(stack_of[use.target.index].boxes[-1].index for use in first.uses), first.index
+
+    ordered = sorted(stacks.values(), key=moment)
+    for index, stack in enumerate(ordered):
+        stack.index = index
+    return Folding(ordered, stack_of, noun)
 
 
 def _cut_short(boxes: list[Box], pinned: set[Box]) -> Folding:

@@ -11,7 +11,7 @@ from tinygrad_bp.draw.boxes import Use
 from tinygrad_bp.draw.calls import Call, Closed
 from tinygrad_bp.draw.diagram import Diagram, title
 from tinygrad_bp.draw.folding import Stack
-from tinygrad_bp.draw.markup import cell, clipped, table, text, wrapped
+from tinygrad_bp.draw.markup import cell, clipped, table, text, wrapped_formula
 from tinygrad_bp.draw.page import Stop, Tour, Wire
 from tinygrad_bp.draw.render import new_graph
 from tinygrad_bp.draw.style import SMALL, Scale
@@ -76,7 +76,7 @@ class GraphView:
         deep = self.diagram.folding.size().depth > DEEPEST_ROW
         dot = new_graph(
             rankdir="TB" if deep else "LR",
-            nodesep="0.25" if deep else "0.16",
+            nodesep="0.2" if deep else "0.12",
             ranksep="0.25" if deep else "0.3",
             nslimit="8",  # bounds the time of the layout
             newrank="true",
@@ -111,8 +111,10 @@ class GraphView:
         if on_paths and lit:
             look["penwidth"] = f"{max(float(look['penwidth']), 3):.1f}"
         look["arrowsize"] = f"{0.75 - 0.06 * float(look['penwidth']):.2f}"
-        if label := _edge_label(edge, lit):
+        if label := _edge_label(edge, lit, look["color"]):
             look["label"] = f"<{label}>"
+        if edge.source.boxes[0].sources:  # the line of computation runs straight
+            look["weight"] = "4"
         ends = [f"n{edge.source.index}", f"n{edge.target.index}"]
         if edge.source.index > edge.target.index:  # into the next step of a folded loop
             ends, look["dir"] = ends[::-1], "back"
@@ -169,18 +171,26 @@ def _frame(call: Call, number: int) -> graphviz.Digraph:
     return graphviz.Digraph(f"cluster_{number}", graph_attr=look | place)
 
 
-def _edge_label(edge: Edge, lit: bool) -> str:
+def _edge_label(edge: Edge, lit: bool, colour: str) -> str:
     ink, soft = (style.INK, style.SOFT_INK) if lit else ("#818b98", "#818b98")
     lines = []
     if edge.formula:
-        lines.append(text(wrapped(edge.formula, SLOPE_WIDTH), SMALL, ink))
-    if edge.numbers and edge.numbers != edge.formula:
-        is_slope = not edge.target.boxes[0].step.shape
-        if is_slope or edge.formula != "δ":
-            lines.append(text(f"{'=' if is_slope else 'slope'} {edge.numbers}", SMALL, soft))
+        lines.append(text(wrapped_formula(edge.formula, SLOPE_WIDTH), SMALL, ink))
+    if edge.numbers and edge.formula not in (edge.numbers, "δ"):
+        lead = "slope" if edge.target.boxes[0].step.shape else "="
+        if lead == "=" and len(edge.formula + edge.numbers) <= 10:
+            lines = [text(f"{edge.formula} = {edge.numbers}", SMALL, ink)]
+        else:
+            lines.append(text(f"{lead} {edge.numbers}", SMALL, soft))
     if len(edge.uses) > 1 and lines:
         lines.append(text(f"{len(edge.uses):,} edges", SMALL, soft, "i"))
-    return table([cell(table(map(cell, lines)))], cellpadding=2) if lines else ""
+    look = {
+        "border": 1,
+        "style": "rounded",
+        "bgcolor": style.PAPER,
+        "color": style.tint(colour, 0.5),
+    }
+    return table([cell(table(map(cell, lines)), width=20)], cellpadding=2, **look) if lines else ""
 
 
 def _edge_text(edge: Edge) -> list[str]:

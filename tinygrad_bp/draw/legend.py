@@ -40,9 +40,7 @@ def caption(words: str) -> str:
 
 
 def sample(words: str, **look: object) -> str:
-    return cell(
-        table([cell(text(f" {words} ", SMALL))], border=1, cellborder=0, cellpadding=2, **look)
-    )
+    return cell(table([cell(text(f" {words} ", SMALL))], border=1, cellpadding=2, **look))
 
 
 def gradient_key(output: str, scale: Scale, gradients: Iterable[object]) -> list[str]:

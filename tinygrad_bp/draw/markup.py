@@ -1,8 +1,10 @@
 """Graphviz's HTML-like labels. All text goes in through `text`, which keeps it literal."""
 
 import html
+import re
 import textwrap
 from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any
 
 from tinygrad_bp.check.wording import printable
@@ -38,13 +40,31 @@ def wrapped(words: str, width: int) -> str:
     return "\n".join(lines)
 
 
+def wrapped_formula(formula: str, width: int) -> str:
+    """Lines that break before a sign, outside as many brackets as possible."""
+    if len(formula) <= width + 6:
+        return formula
+    depths = list(accumulate((letter in "([") - (letter in ")]") for letter in formula))
+    breaks = [found.start() for found in re.finditer(r" (?=[+−⊙] )|(?<=,) ", formula)]
+    for deepest in range(max(depths, default=0) + 1):
+        cuts = [0, *(place for place in breaks if depths[place] <= deepest), len(formula)]
+        if all(end - start <= width for start, end in pairwise(cuts)):
+            break
+    lines = [""]
+    for start, end in pairwise(cuts):
+        if lines[-1] and len(lines[-1]) + end - start > width:
+            lines.append("")
+        lines[-1] += formula[start:end]
+    return "\n".join(lines)
+
+
 def cell(content: str = "", **attributes: Any) -> str:
     return f"<td{_attributes(attributes)}>{content}</td>"
 
 
 def table(rows: Iterable[str], **attributes: Any) -> str:
     """Each row is its cells, joined."""
-    attributes = {"border": 0, "cellspacing": 0, "cellpadding": 0, **attributes}
+    attributes = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0, **attributes}
     body = "".join(f"<tr>{row}</tr>" for row in rows)
     return f"<table{_attributes(attributes)}>{body}</table>"
 

@@ -25,7 +25,7 @@ def panel(diagram: Diagram) -> str:
         body = _recurrence(diagram)
     top = [text(clipped(heading, 100), style.LARGE, tag="b"), text(f"   {hint}", colour=SOFT_INK)]
     rows = [cell(table(["".join(cell(x, align="left") for x in top)])), cell(body)]
-    return table(rows, border=1, cellborder=0, cellpadding=5, color=style.RULE, bgcolor="#fafbfc")
+    return table(rows, border=1, cellpadding=5, color=style.RULE, bgcolor="#fafbfc")
 
 
 def _onward(box: Box) -> list[Use]:
@@ -63,7 +63,7 @@ def _products(diagram: Diagram) -> str:
         padding = cell() * (width - 2 * len(path))
         result = cell(text(f" = {number(product)}", tag="b"), align="left", valign="bottom")
         rows.append(factors + padding + result)
-    parts = " + ".join(map(_signed, products)) + " = " if len(products) > 1 else ""
+    parts = " + ".join(map(style.factor, products)) + " = " if len(products) > 1 else ""
     total = diagram.start.step.gradient
     line = f" {wording.derivative(diagram.output, diagram.start)} = {parts}{number(total)} "
     fill = style.tint(style.sign_colour(total), 0.25)
@@ -76,10 +76,6 @@ def _factor(use: Use) -> str:
     lines = [text(wording.derivative(use.target, use.source), SMALL, SOFT_INK)]
     lines += [text(formula if formula != value else " "), text(value, tag="b")]
     return cell(table(map(cell, lines)))
-
-
-def _signed(x: float) -> str:
-    return f"({number(x)})" if x < 0 else number(x)
 
 
 def _recurrence(diagram: Diagram) -> str:
@@ -132,4 +128,4 @@ def _term(use: Use, output: Box) -> str:
 
 def _in_numbers(use: Use) -> str:
     upstream, slope = use.target.step.gradient, use.slope()
-    return f"{_signed(upstream)} × {_signed(slope)}"
+    return f"{style.factor(upstream)} × {style.factor(slope)}"

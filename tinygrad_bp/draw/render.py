@@ -10,6 +10,7 @@ import graphviz
 import pygraphviz
 
 from tinygrad_bp.draw import style
+from tinygrad_bp.draw.layout import laid_out
 
 PNG_DPI, PNG_INCHES = 192, 50  # twice the size on screen, unless a side would be longer than this
 
@@ -28,10 +29,10 @@ def new_graph(**attributes: str) -> graphviz.Digraph:
 def render(source: str, file_format: str) -> bytes:
     with _graphviz_lock:
         _load_fonts()
-        graph = pygraphviz.AGraph(string=source)
+        graph = laid_out(source)
         if file_format == "png":
             graph.graph_attr.update(dpi=PNG_DPI, size=PNG_INCHES)
-        picture: bytes = graph.draw(format=file_format, prog="dot")  # a `layout` attribute wins
+        picture: bytes = graph.draw(format=file_format, prog="nop2")  # a `layout` attribute wins
     # The one part of a PDF that differs from run to run. Spaces keep the offsets right.
     return re.sub(rb"/CreationDate \(D:[^)]*\)", lambda date: b" " * len(date[0]), picture)
 

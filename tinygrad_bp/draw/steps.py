@@ -1,5 +1,6 @@
 """A private copy of the graph, with its gradients, that a picture is free to rearrange."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import ops
-from tinygrad_bp.graph import NEEDS_GRAD, Group, Node, gradients, topological
+from tinygrad_bp.graph import NEEDS_GRAD, Group, Node, Tensor, gradients, topological
 from tinygrad_bp.graph.backward import conform
 
 
@@ -41,7 +42,7 @@ class Step:
 
     def passes_gradient(self, index: int) -> bool:
         reaches = self.gradient is not None and self.inputs[index].gradient is not None
-        return reaches and (self.op is ops.add or self.op.has_rule(index))
+        return reaches and (self.op is ops.add or (self.op.as_written or self.op).has_rule(index))
 
     @np.errstate(all="ignore")
     def pull_back(self, index: int, g: Any) -> Any:
@@ -63,11 +64,14 @@ def copy_graph(output: Node, labels: Labels, seed: Any = None) -> list[Step]:
     """The steps behind `output`, each after its inputs."""
     gradient_of = gradients(output, seed) if output.flags & NEEDS_GRAD else {}
     made: dict[Node, Step] = {}
-    arrays = _Arrays(labels)
     steps: list[Step] = []
+    arrays = _Arrays(labels, steps)
     for node in topological([output]):
         step = made[node] = Step(node.value, node=node, gradient=gradient_of.get(node))
         step.label = node.label or labels.nodes.get(node)
+        if step.label and node.op is None and not node.flags and step.shape:
+            made[node] = arrays.adopt(step)
+            continue
         if (op := node.op) is not None:
             step.op, step.value, step.params, step.group = op, node.out, node.params, node.group
             step.values, step.inputs = node.values, []
@@ -76,8 +80,10 @@ def copy_graph(output: Node, labels: Labels, seed: Any = None) -> list[Step]:
                     found = made[source]
                     if found.op is None:
                         found.value = value  # a weight may have been updated since
+                        if _is_anonymous_array(found) and (same := arrays.related(value)):
+                            found = same
                 elif type(value) is np.ndarray and value.ndim:
-                    found = arrays.step_for(value, steps)
+                    found = arrays.step_for(value)
                 else:
                     steps.append(found := Step(value))
                 step.inputs.append(found)
@@ -85,6 +91,10 @@ def copy_graph(output: Node, labels: Labels, seed: Any = None) -> list[Step]:
                 del step.inputs[-1]  # the shortcut to the logits, which the author never wrote
         steps.append(step)
     return reachable(steps)
+
+
+def _is_anonymous_array(leaf: Step) -> bool:
+    return leaf.gradient is None and not leaf.label and bool(leaf.shape)
 
 
 def reachable(steps: list[Step]) -> list[Step]:
@@ -101,24 +111,59 @@ def reachable(steps: list[Step]) -> list[Step]:
 
 
 class _Arrays:
-    """Plain arrays are recorded as copies, so only their contents tell which are the same."""
+    """Constant arrays are recorded as copies, so only their contents tell which are the same."""
 
-    def __init__(self, labels: Labels) -> None:
-        self.named = labels.arrays
-        self.by_copy: dict[int, Step] = {}
-        self.by_name: dict[str, Step] = {}
+    def __init__(self, labels: Labels, steps: list[Step]) -> None:
+        self.named = [Step(array, label=name) for name, array in labels.arrays]
+        self.recent: deque[Step] = deque(maxlen=4)
+        self.steps = steps
+        self.listed: set[Step] = set()
 
-    def step_for(self, array: np.ndarray[Any, Any], steps: list[Step]) -> Step:
-        if id(array) not in self.by_copy:
-            same = (name for name, other in self.named if np.array_equal(array, other))
-            label = next(same, None)
-            step = self.by_name.get(label or "")
-            if step is None:
-                steps.append(step := Step(array, label=label))
-            if label:
-                self.by_name[label] = step
-            self.by_copy[id(array)] = step
-        return self.by_copy[id(array)]
+    def adopt(self, constant: Step) -> Step:
+        """A labelled constant, which may have been met already as part of another."""
+        for step in self.named:
+            if step.label == constant.label and step.value is constant.value:
+                step.node = constant.node
+                return self._listed(step)
+        self.recent.append(constant)
+        return self._listed(constant)
+
+    def step_for(self, array: np.ndarray[Any, Any]) -> Step:
+        if (step := self.related(array)) is None:
+            self.recent.append(step := Step(array))
+        return self._listed(step)
+
+    def related(self, array: np.ndarray[Any, Any]) -> Step | None:
+        """The step for an array that is known already, or that follows from a known one."""
+        known = [step for step in (*self.named, *self.recent) if step.shape == array.shape]
+        for step in known:
+            if _equal(array, step.value):
+                return self._listed(step)
+        # NumPy has worked out the −y and the 1 − y of a cross-entropy before the graph saw y.
+        if array.dtype.kind in "fi" and array.size:
+            for step in known:
+                if _equal(1 - array, step.value):
+                    return self._derived(array, ops.subtract, Step(1), step)
+                if _equal(-array, step.value):
+                    return self._derived(array, ops.negative, step)
+            if array.min() == -1 and np.all((array == 0) | (array == -1)):
+                self.recent.append(step := Step(0 - array))
+                return self._derived(array, ops.negative, step)
+        return None
+
+    def _derived(self, array: Any, op: ops.Op, *inputs: Step) -> Step:
+        values = [self._listed(source).value for source in inputs]
+        return self._listed(Step(array, op, list(inputs), values, {}))
+
+    def _listed(self, step: Step) -> Step:
+        if step not in self.listed:
+            self.listed.add(step)
+            self.steps.append(step)
+        return step
+
+
+def _equal(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+    return bool(a.size and a.flat[-1] == b.flat[-1] and np.array_equal(a, b))
 
 
 def labels_from(namespace: Mapping[Any, Any] | None) -> Labels:
@@ -126,6 +171,10 @@ def labels_from(namespace: Mapping[Any, Any] | None) -> Labels:
     labels = Labels()
     level = [(str(key), item) for key, item in (namespace or {}).items() if str(key)[:1] != "_"]
     labels.arrays = [(name, x) for name, x in level if type(x) is np.ndarray and x.dtype != object]
+    constants = [
+        (name, x.node) for name, x in level if isinstance(x, Tensor) and not x.requires_grad
+    ]
+    labels.arrays += [(node.label or name, node.value) for name, node in constants]
     seen: set[int] = set()
     for _ in range(4):
         deeper: list[tuple[str, Any]] = []

@@ -31,6 +31,11 @@ def number(x: Any, digits: int = 3) -> str:
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
 
 
+def factor(x: Any) -> str:
+    """A number that stands in a sum or a product."""
+    return f"({number(x)})" if x < 0 else number(x)
+
+
 def span(x: Any) -> str:
     """The smallest and the largest entry."""
     x = np.asarray(x, float)

@@ -10,14 +10,14 @@ from tinygrad_bp.draw.markup import clipped
 from tinygrad_bp.draw.steps import Step
 from tinygrad_bp.formulas import Steps
 from tinygrad_bp.formulas.printing import Printer
-from tinygrad_bp.formulas.simplify import simplified
+from tinygrad_bp.formulas.simplify import simplified, substitute
 from tinygrad_bp.formulas.term import ONE, ZERO, name, notation, post_order
 from tinygrad_bp.functions.costs import LOG_LOSS, LOG_LOSS_OF_LOGIT
 from tinygrad_bp.graph import NEEDS_GRAD, Group, Node
 from tinygrad_bp.graph.storage import ArrayNode
 
 LONGEST_BODY = 40  # steps of a call that are worth reading for its formulas
-LONGEST_OPENED = 30  # letters; a call with a longer formula goes by its name
+LONGEST_OPENED = 48  # letters; a call with a longer formula goes by its name
 LONGEST_SLOPE = 64
 
 
@@ -55,8 +55,13 @@ def local_derivative(use: Use, upstream: str = "", longest: int = LONGEST_SLOPE)
         excerpt = _Excerpt(use.target, opened=True, focus=use)
         shares = excerpt.step.backward(name(upstream, shape) if upstream else ONE)
         terms = [term for source, term in shares if source is excerpt.focus]
-        text = _print(reduce(lambda a, b: simplified(ops.add, [a, b], {}), terms or [ZERO]))
-        if len(text) <= longest:
+        total = reduce(lambda a, b: simplified(ops.add, [a, b], {}), terms or [ZERO])
+        written = excerpt.step.formula
+        if written.op is ops.relu and written.args[0].args:  # positive where its argument is
+            total = substitute(total, {written.args[0]: excerpt.step.symbol})
+        is_uniform = total.op is ops.broadcast_to and not shape
+        text = _print(total.args[0] if is_uniform else total)
+        if len(text) <= longest and "_rule" not in text:  # a custom rule that takes no symbols
             return text
     return "·".join(filter(None, [upstream, derivative(use.target, use.source)]))
 
@@ -129,7 +134,7 @@ class _Excerpt:
             return _replayed(op, inputs)
         pairs = zip(step.inputs, inputs, strict=True)
         arguments = [pair for x, pair in pairs if x.node in op.arguments or x.node is None]
-        shown = (arguments if op.is_module else inputs) or inputs or [(None, 0)]
+        shown = (arguments if op.is_module else inputs) or [self._input(step, None, None)]
         if len(shown) > MOST_TERMS:
             shown = [shown[0], self._input(step, None, None), shown[-1]]
         return _node(step, notation(op.name), shown)
