@@ -1,6 +1,18 @@
 """Compositions of primitives: activations, costs, and NumPy's functions."""
 
-from tinygrad_bp.functions import creation, linalg, padding, products, queries, sorting, statistics
+from tinygrad_bp.functions import (
+    creation,
+    linalg,
+    padding,
+    products,
+    queries,
+    signals,
+    skipping_nan,
+    special,
+    statistics,
+    ufunc_methods,
+    writing,
+)
 from tinygrad_bp.functions.activations import (
     gelu,
     log_softmax,

@@ -116,9 +116,8 @@ def _paired(prediction: Any, target: Any) -> tuple[Any, Any]:
             "broadcasts, as that would compare every example with every other: reshape one, "
             f"such as target.reshape({shape})."
         )
-    dtype = np.result_type(dtype_of(prediction), 0.0)
-    if type(target) not in (int, float) and target.dtype != dtype:
-        target = ops.cast(target, dtype=dtype)
+    if type(target) not in (int, float) and target.dtype != dtype_of(prediction):
+        target = ops.cast(target, dtype=np.result_type(dtype_of(prediction), 0.0))
     return prediction, target
 
 

@@ -34,6 +34,8 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], numpys: Any =
         return _on_constants(name, numpys, args, kwargs)
     kwargs.pop("out", None)
     result = function(*args, **kwargs)
+    if result is NotImplemented:
+        return _on_constants(name, numpys, args, kwargs)
     if name not in _GIVES_VIEW and hasattr(result, "_view"):
         # NumPy's result is a copy, so a write to ours must not reach an argument.
         result = +result if any(result is arg for arg in args) else type(result).of(result.node)

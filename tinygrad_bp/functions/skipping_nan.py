@@ -1,0 +1,61 @@
+"""`np.nansum` and its kin. A NaN that is skipped gets the gradient 0."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import ops
+from tinygrad_bp.functions.arguments import composed, floating
+from tinygrad_bp.functions.elementwise import truth
+from tinygrad_bp.ops.requirements import require
+
+
+def _present(a: Any, where: Any = True) -> Any:
+    return a == a if where is True else ops.logical_and(a == a, truth(where))
+
+
+def _filled(a: Any, neutral: float) -> Any:
+    return ops.where(_present(a), a, neutral) if a.dtype.kind == "f" else a
+
+
+def _with_neutral(numpys: Callable[..., Any], neutral: float) -> None:
+    composed(f"nan{numpys.__name__}")(
+        lambda a, *args, **kwargs: numpys(_filled(a, neutral), *args, **kwargs)
+    )
+
+
+def _over_the_rest(numpys: Callable[..., Any]) -> None:
+    def statistic(a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
+        return numpys(floating(a), *args, where=_present(a, where), **kwargs)
+
+    composed(f"nan{numpys.__name__}")(statistic)
+
+
+def _extremes(numpys: Callable[..., Any], position_of: Callable[..., Any], neutral: float) -> None:
+    def extreme(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        found = numpys(_filled(a, neutral), axis, keepdims=keepdims, initial=initial, where=where)
+        if initial is not None or a.dtype.kind != "f":
+            return found
+        return ops.where(np.any(_present(a), axis, keepdims=keepdims), found, math.nan)
+
+    def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        require(np.any(_present(a), axis), ValueError, "a slice holds nothing but NaN")
+        return position_of(_filled(a, neutral), axis, keepdims=keepdims)
+
+    composed(f"nan{numpys.__name__}")(extreme)
+    composed(f"nan{position_of.__name__}")(position)
+
+
+_with_neutral(np.sum, 0)
+_with_neutral(np.cumsum, 0)
+_with_neutral(np.prod, 1)
+_with_neutral(np.cumprod, 1)
+_over_the_rest(np.mean)
+_over_the_rest(np.var)
+_over_the_rest(np.std)
+_extremes(np.max, np.argmax, -math.inf)
+_extremes(np.min, np.argmin, math.inf)
