@@ -103,7 +103,7 @@ def _picture(text: str, report: Report) -> str | None:
 
 
 def explain(options: argparse.Namespace) -> int:
-    model = model_of(read(options.sheet), options.wrt, tracks_all=True)
+    model = model_of(read(options.sheet), options.wrt, for_formulas=True)
     explanation = bp.explain(model.output, model.variable)
     print(explanation.latex if options.latex else explanation.text)
     return HOLDS

@@ -10,6 +10,7 @@ from tinygrad_bp.worksheet import limits
 from tinygrad_bp.worksheet.blame import Blame, Finding
 from tinygrad_bp.worksheet.diagnosis import helpers
 from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis, diagnose
+from tinygrad_bp.worksheet.diagnosis.search import ONE_MISTAKE
 from tinygrad_bp.worksheet.loading import opened
 from tinygrad_bp.worksheet.model.point import Scope, true_meanings
 from tinygrad_bp.worksheet.model.sampling import Points
@@ -38,7 +39,7 @@ def check_worksheet(text: str) -> Report:
         tainted: set[str] = set()
         claims = []
         for finding in findings:
-            claims.append(_reported(sheet, finding, _diagnosis(finding, tainted, diagnoses)))
+            claims.append(_reported(sheet, finding, _diagnosis(sheet, finding, tainted, diagnoses)))
             key = sheet.quantity(finding.claim.subject)
             tainted.add(key) if finding.verdict in ("wrong", "inherited") else tainted.discard(key)
         return Report(claims, [*sheet.notes, *_notes(sheet, points)])
@@ -83,7 +84,7 @@ def _blamed(points: Points) -> tuple[list[Finding], dict[int, Diagnosis]]:
         if key is None:
             break
         tried.add(key)
-        found = helpers.repair_of_helper(sheet, key, suspects[key], repaired)
+        found = helpers.repair_of_helper(sheet, key, suspects[key])
         if found is not None and found.formula is not None:
             repaired[key], diagnoses[sheet.definitions[key].span.start] = found.formula, found
             points.meanings = true_meanings(sheet, repaired)
@@ -92,16 +93,18 @@ def _blamed(points: Points) -> tuple[list[Finding], dict[int, Diagnosis]]:
 
 
 def _diagnosis(
-    finding: Finding, tainted: set[str], known: dict[int, Diagnosis]
+    sheet: Sheet, finding: Finding, tainted: set[str], known: dict[int, Diagnosis]
 ) -> Diagnosis | None:
     if finding.verdict not in ("wrong", "conditional"):
         return None
-    if finding.claim.offset not in known:
-        try:
-            has_budget = len(known) < limits.MAX_DIAGNOSES
-            known[finding.claim.offset] = diagnose(finding, tainted) if has_budget else _UNSEARCHED
-        except TooMuchWork:
-            return _UNSEARCHED
+    if finding.claim.offset in known or len(known) >= limits.MAX_DIAGNOSES:
+        return known.get(finding.claim.offset, _UNSEARCHED)
+    try:
+        found = diagnose(finding, tainted)
+        inner = helpers.inside_helper(sheet, finding) if found.cost >= ONE_MISTAKE else None
+    except TooMuchWork:
+        return _UNSEARCHED
+    known[finding.claim.offset] = inner if inner and inner.cost < found.cost else found
     return known[finding.claim.offset]
 
 

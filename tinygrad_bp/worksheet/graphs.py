@@ -17,7 +17,7 @@ class Model(NamedTuple):
     variable: Any  # the node that `wrt` names, or None
 
 
-def model_of(text: str, wrt: str | None = None, tracks_all: bool = False) -> Model:
+def model_of(text: str, wrt: str | None = None, for_formulas: bool = False) -> Model:
     """The graph at the sheet's given values, and at seeded random ones where it gives none."""
     with opened(text, needs_output=True) as sheet:
         assert sheet.output is not None
@@ -35,5 +35,5 @@ def model_of(text: str, wrt: str | None = None, tracks_all: bool = False) -> Mod
             sheet.variables.add(key)
         points = Points(sheet)
         inputs = (points.given or points.random)[0].inputs
-        nodes = Point(sheet, inputs, tracks_all=tracks_all).nodes
+        nodes = Point(sheet, inputs, for_formulas=for_formulas).nodes
         return Model(nodes[sheet.output], nodes[key] if key else None)

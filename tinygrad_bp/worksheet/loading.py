@@ -10,6 +10,7 @@ import numpy as np
 from tinygrad_bp.graph.mode import PLAIN, mode
 from tinygrad_bp.worksheet.model import library, roles, sampling, validation, values
 from tinygrad_bp.worksheet.model.evaluation import Evaluator
+from tinygrad_bp.worksheet.model.point import quantities_in
 from tinygrad_bp.worksheet.model.sheet import Definition, Sheet
 from tinygrad_bp.worksheet.reading import reader, syntax
 from tinygrad_bp.worksheet.reading.declarations import OutputChoice
@@ -40,7 +41,7 @@ def _load(source: Source, needs_output: bool) -> Sheet:
     for key, node in sheet.differentials.items():
         formula = syntax.derivative(str(sheet.output), key[1:])
         sheet.definitions[key] = Definition(key, formula, node.span or Span(0, 0))
-    del sheet.inputs_of
+    vars(sheet).pop("inputs_of", None)  # it was worked out without these
     sheet.sort_definitions()
     return sheet
 
@@ -48,8 +49,10 @@ def _load(source: Source, needs_output: bool) -> Sheet:
 def _find_output(sheet: Sheet) -> str:
     """The scalar that nothing else in the model uses, and no claim has on its right."""
     model = [key for key, found in sheet.definitions.items() if found.span.start < sheet.model_end]
-    used = {used for keys in sheet.inputs_of.values() for used in keys}
-    used.update(key for claim in sheet.assertions for key in sheet.uses(claim.formula))
+    formulas = [found.formula for found in sheet.definitions.values()]
+    formulas += [claim.formula for claim in sheet.assertions]
+    read = (node for formula in formulas for node in quantities_in(sheet, formula))
+    used = {node.text for node in read if node.kind == "name"}
     if not sheet.differentials:  # a drawing is of what the claims differentiate
         differentiated = {syntax.bare(node.args[0]).text for node in sheet.derivatives()}
         inner = {

@@ -21,7 +21,7 @@ from tinygrad_bp.worksheet.reading.syntax import Node, walk
 _RELATIVE = 1e-10
 _TELLING_POINTS = 3  # a claim holds once this many points could have exposed it, and none did
 _UNDERFLOWS = 1e-100  # a formula may reach 0 in place of a value this small, through its square
-_OVERFLOWS = 300  # the exponential of a value this large may, and so may its square
+_OVERFLOWS = 200  # the exponential of a value this large may, and so may its square
 
 
 class Outcome(Enum):
@@ -60,20 +60,32 @@ class Trial:
         claimed, true = pair
         if close(claimed, true, relative=_RELATIVE):
             return Outcome.AGREES if np.any(true) else Outcome.ZERO
-        twins = [found for found in map(self.pair, point.twins) if found is not None]
-        twins = [found for found in twins if np.shape(found[0]) == np.shape(claimed)]
-        shifts = [np.abs(c - claimed) + np.abs(t - true) for c, t in twins]
-        noise = np.fmax.reduce(shifts) if shifts else 0.0
+        twins, noise = self._disturbed(point, claimed, true)
         fine = agreement(claimed, true, noise, _RELATIVE)
         sharp = fine & (noise < 1e-5 * np.abs(true))
-        fine |= (np.abs(claimed - true) < _UNDERFLOWS) & (claimed * true == 0)
-        if not np.isfinite(claimed).all():  # such as 0/0 where a sigmoid rounds to 1
-            is_extreme = any(np.max(np.abs(x)) > _OVERFLOWS for x in point.values.values())
-            is_borderline = np.any([np.isfinite(c) for c, _ in twins], axis=0)
-            fine |= ~np.isfinite(claimed) & (is_extreme | is_borderline)
+        is_lost = ~np.isfinite(claimed) | ((claimed == 0) & (np.abs(true) < _UNDERFLOWS))
+        if is_lost.any() and any(np.max(np.abs(x)) > _OVERFLOWS for x in point.values.values()):
+            fine |= is_lost
+        # Such as 0/0 where a sigmoid has rounded to 1.
+        fine |= ~np.isfinite(claimed) & np.any([np.isfinite(twin) for twin in twins], axis=0)
         if not fine.all():
             return Outcome.DIFFERS
         return Outcome.AGREES if sharp.any() else Outcome.SILENT
+
+    def _disturbed(self, point: Point, claimed: Any, true: Any) -> tuple[list[Any], Any]:
+        """The claimed values at the point's twins, and each entry's rounding error."""
+        pairs = [pair for pair in map(self.pair, point.twins) if pair is not None]
+        pairs = [pair for pair in pairs if np.shape(pair[0]) == np.shape(claimed)]
+        shifts = [np.abs(c - claimed) + np.abs(t - true) for c, t in pairs]
+        return [pair[0] for pair in pairs], np.fmax.reduce(shifts) if shifts else 0.0
+
+    def blur(self, point: Point) -> float:
+        """The rounding error at this point, as a share of the true value."""
+        pair = self.pair(point)
+        if pair is None:
+            return 0.0
+        noise = np.nansum(self._disturbed(point, *pair)[1])
+        return float(noise / (np.sum(np.abs(pair[1])) or np.sum(np.abs(pair[0])) or 1))
 
     def holds_at(self, points: Iterable[Point]) -> bool:
         return all(self.at(point) is not Outcome.DIFFERS for point in points)
@@ -92,7 +104,7 @@ class Trial:
             if outcome is Outcome.DIFFERS:
                 return further
             telling += outcome is Outcome.AGREES
-        given = (point for point in self.points.given if not point.is_on_kink)
+        given = filter(self.points.is_sound, self.points.given)
         if self.points.sheet.varying:
             return next((point for point in given if self.at(point) is Outcome.DIFFERS), None)
         return None
@@ -106,7 +118,7 @@ class Trial:
         """Right at the author's numbers, and not merely because rounding hides all there."""
         if not self.points.sheet.varying or is_worked_number(self.points.sheet, self.formula):
             return False
-        outcomes = set(map(self.at, self.points.given))
+        outcomes = set(map(self.at, filter(self.points.is_sound, self.points.given)))
         return Outcome.DIFFERS not in outcomes and bool(outcomes - {Outcome.SILENT})
 
     def holds_to_its_digits(self) -> bool:

@@ -9,7 +9,15 @@ from functools import partial
 
 import numpy as np
 
-from tinygrad_bp.worksheet.diagnosis.case import Case, Edit, Phrase, change, replace, say
+from tinygrad_bp.worksheet.diagnosis.case import (
+    Case,
+    Edit,
+    Phrase,
+    change,
+    replace,
+    same_nodes,
+    say,
+)
 from tinygrad_bp.worksheet.diagnosis.pool import Pool
 from tinygrad_bp.worksheet.model import library
 from tinygrad_bp.worksheet.model.values import Jacobian, Shape, shape_of, shape_text
@@ -49,6 +57,21 @@ def array_edits(case: Case, pool: Pool) -> Iterator[Edit]:
             yield from _transposes(case, node)
             yield from _missing_sums(case, node)
     yield from _reshaped(case)
+    yield from _repeated(case)
+
+
+def _repeated(case: Case) -> Iterator[Edit]:
+    """One slip made throughout: every sum along the wrong axis, every use of A untransposed."""
+    sums = [n for n in case.nodes if n.kind == "call" and n.text in ("sum", "mean") and n.args]
+    arrays = [n for n in case.nodes if n.kind in ("name", "power") and case.shape(n)]
+    for group, edits in [
+        (sums, _reductions),
+        *((same, _transposes) for same in same_nodes(arrays)),
+    ]:
+        for alike in zip(*(edits(case, node) for node in group if len(group) > 1), strict=False):
+            if len({edit.mistake.template for edit in alike}) == 1:
+                changes = tuple(change for edit in alike for change in edit.changes)
+                yield Edit(alike[0].cost + 0.1, say("{}, throughout", alike[0].mistake), changes)
 
 
 def _transposes(case: Case, node: Node) -> Iterator[Edit]:
@@ -64,7 +87,12 @@ def _transposes(case: Case, node: Node) -> Iterator[Edit]:
         mistake = (
             say("it is transposed") if is_whole else say("the transpose of {} is missing", node)
         )
-        yield change(node, transposed, 1.2 if is_whole else 1.0, mistake)
+        yield change(
+            node,
+            transposed,
+            1.2 if is_whole or node.kind == "product" or node.text in _CALLED else 1.0,
+            mistake,
+        )
     if node.kind == "name" and len(shape) == 2 and shape[0] == shape[1]:
         both = syntax.plus(node, syntax.PLUS, transposed(node))
         mistake = say("the term with {} is missing", transposed(node))
@@ -167,6 +195,8 @@ def _recombined(
         becomes = _kind_name(new, *sizes)
         if becomes != was and (new != kind or "matrix" not in (was, becomes)):
             mistake = say(f"{_a(was)} product stands where the {becomes} product belongs")
+            if (was, becomes) == ("elementwise", "inner"):
+                mistake = say("the sum is missing: {}", mistake)
         elif is_swapped and all(flipped):
             mistake = say("the product is transposed, so its factors are in the wrong order")
         elif is_swapped:
@@ -179,7 +209,7 @@ def _recombined(
             mistake = say("the transpose of {} is missing", side)
             if side.kind == "transpose":
                 mistake = say("{} should not be transposed", side.args[0])
-        steps = (new != kind) + is_swapped + sum(flipped) / 2
+        steps = (new != kind) + is_swapped + 0.6 * sum(flipped)
         cost = 0.9 if becomes != was and "matrix" not in (was, becomes) else 1.0
         yield replace(node, build(first, second, new), cost + 0.05 * steps, mistake)
 
@@ -230,7 +260,7 @@ def _reductions(case: Case, node: Node) -> Iterator[Edit]:
     yield replace(node, bare(argument), 1.05, say(f"the {function} of {{}} is extra", argument))
     twin = "mean" if function == "sum" else "sum"
     mistake = say(f"a {function} stands where the {twin} belongs")
-    yield replace(node, node.rewritten(text=twin), 1.15, mistake)
+    yield replace(node, node.rewritten(text=twin), 0.98, mistake)
     yield from _moved_sums(case, node)
 
 
@@ -293,11 +323,12 @@ def _reshaped(case: Case) -> Iterator[Edit]:
         yield change(case.focus, partial(call, "diag"), 1.5, say("diag is missing"))
         return
     mistake = say(f"the shape is wrong: it is {shape_text(have)} and should be {shape_text(want)}")
-    sizes = Node("tuple", tuple(map(number, want)))
     if math.prod(have) == math.prod(want):
-        yield change(case.focus, lambda node: call("reshape", node, sizes), 1.45, mistake)
+        yield change(
+            case.focus, lambda node: call("reshape", node, syntax.sizes(want)), 1.45, mistake
+        )
     else:
-        ones = call("ones", sizes if len(want) > 1 else number(math.prod(want)))
+        ones = syntax.filled("ones", want)
         is_one = case.focus.text == "1"
         yield change(
             case.focus, lambda x: ones if is_one else times(x, ELEMENTWISE, ones), 1.45, mistake
@@ -338,8 +369,14 @@ def missing_matrices(case: Case, pool: Pool) -> Iterator[Edit]:
             if not fits and len(other) >= len(shape):
                 joins.append(partial(_after, factor, ELEMENTWISE))
             mistake = say("the factor {} is missing{}", factor, case.where(node))
-            for join in joins:
-                yield change(node, join, 1.25 + piece.cost + 0.02 * (parent is not None), mistake)
+            for join in joins:  # `W.T @ d` is more usual than `d @ W`
+                is_unusual = len(shape) == 1 and getattr(join, "args", ())[1:] == (MATMUL,)
+                yield change(
+                    node,
+                    join,
+                    1.25 + piece.cost + 0.02 * (parent is not None) + 0.4 * is_unusual,
+                    mistake,
+                )
 
 
 def _after(factor: Node, kind: str, node: Node) -> Node:

@@ -18,7 +18,6 @@ from tinygrad_bp.worksheet.reading.syntax import DIVIDED, ELEMENTWISE, SCALED, N
 from tinygrad_bp.worksheet.verdicts import Trial
 
 Change = Callable[[Node], Node]
-_ENTRYWISE = (ELEMENTWISE, SCALED, DIVIDED, "")
 _NOT_EDITED = ("derivative", "keyword", "slice", "tuple")
 
 
@@ -28,10 +27,17 @@ class Phrase:
 
     template: str
     parts: tuple[Any, ...] = ()
+    is_list: bool = False
 
 
 def say(template: str, *parts: Node | Phrase | str) -> Phrase:
     return Phrase(template, parts)
+
+
+def both(first: Phrase, second: Phrase) -> Phrase:
+    """The mistakes as one list: "a, and b", or "a, b, and c"."""
+    parts = [p for one in (first, second) for p in (one.parts if one.is_list else (one,))]
+    return Phrase(", ".join(["{}"] * (len(parts) - 1)) + ", and {}", tuple(parts), is_list=True)
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Edit:
     changes: tuple[tuple[Node, Change], ...]
 
     def __add__(self, other: Edit) -> Edit:
-        mistake = say("{}, and {}", self.mistake, other.mistake)
+        mistake = both(self.mistake, other.mistake)
         return Edit(self.cost + other.cost, mistake, self.changes + other.changes)
 
 
@@ -69,14 +75,14 @@ def rebuilt(parent: Node, args: list[Node]) -> Node:
         elif parent.kind == "sum":
             items += _as_terms(operator, new)
         else:
-            items += _as_factors(operator, new, is_first=not items)
+            items += _as_factors(parent, operator, new)
     if [operator for operator, _ in items] == list(parent.ops):
         return parent.with_args([node for _, node in items])
     return (syntax.sum_of if parent.kind == "sum" else syntax.product_of)(items)
 
 
 def _needs_no_brackets(group: Node, content: Node) -> bool:
-    return group.text == "(" and content.kind in ("name", "group", "transpose")
+    return group.text == "(" and content.kind in ("name", "group", "transpose", "power", "call")
 
 
 def _as_terms(sign: Operator, new: Node) -> list[tuple[Operator, Node]]:
@@ -88,13 +94,15 @@ def _as_terms(sign: Operator, new: Node) -> list[tuple[Operator, Node]]:
     return [(syntax.opposite(sign) if first[0].kind == "-" else sign, first[1]), *rest]
 
 
-def _as_factors(operator: Operator, new: Node, is_first: bool) -> list[tuple[Operator, Node]]:
+def _as_factors(parent: Node, operator: Operator, new: Node) -> list[tuple[Operator, Node]]:
     first, *rest = syntax.factors(new)
-    kinds = {operator.kind, *(inner.kind for inner, _ in rest)}
-    if is_first or (operator.kind != DIVIDED and kinds <= set(_ENTRYWISE)):
-        is_one = (first[1].kind, first[1].text) == ("number", "1") and not is_first
-        return rest if is_one else [(operator, first[1]), *rest]
-    return [(operator, new)]
+    kinds = {op.kind for op in (*parent.ops, *new.ops)} - {"", SCALED, DIVIDED}
+    if not rest or operator.kind == DIVIDED:
+        return [(operator, new)]
+    if ELEMENTWISE in kinds and len(kinds) > 1:  # brackets keep the two products apart
+        return [(operator, Node("group", (new,), "("))]
+    is_one = (first[1].kind, first[1].text) == ("number", "1") and operator.kind
+    return rest if is_one else [(operator, first[1]), *rest]
 
 
 class Case:

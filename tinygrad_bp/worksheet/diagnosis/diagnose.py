@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tinygrad_bp.worksheet import limits
+from tinygrad_bp.worksheet.model.sampling import Points
 from tinygrad_bp.worksheet.blame import Finding
 from tinygrad_bp.worksheet.diagnosis import assumptions
 from tinygrad_bp.worksheet.diagnosis.case import Phrase, say
@@ -16,7 +19,14 @@ from tinygrad_bp.worksheet.model.point import Scope
 from tinygrad_bp.worksheet.model.sheet import Assertion, Sheet
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.source import WorksheetError
-from tinygrad_bp.worksheet.reading.syntax import Node
+from tinygrad_bp.worksheet.reading.syntax import (
+    DIVIDED,
+    ELEMENTWISE,
+    MATMUL,
+    SCALED,
+    Node,
+    Operator,
+)
 from tinygrad_bp.worksheet.verdicts import (
     Trial,
     decimals_in,
@@ -27,27 +37,67 @@ from tinygrad_bp.worksheet.verdicts import (
 from tinygrad_bp.worksheet.writing.notation import PLAIN, notation_of
 from tinygrad_bp.worksheet.writing.printer import Printer
 
+_IMPLIED = ("broadcastto", "keepdims", "reshape")
+
 
 @dataclass(frozen=True)
 class Diagnosis:
     mistake: str
     formula: Node | None = None  # what holds in the claim's place
     text: str | None = None  # the same, in the author's notation
-    is_small: bool = False  # an edit of the claim, and not the graph's own formula
+    cost: float = math.inf  # of the edit; infinite for the graph's own formula
 
 
 class Writer:
     """Writes formulas and sentences as the author of one line would."""
 
-    def __init__(self, sheet: Sheet, claim: Assertion) -> None:
-        self.sheet, self.claim = sheet, claim
-        self.printer = Printer(sheet, notation_of(sheet, claim.span, claim.formula))
+    def __init__(self, points: Points, claim: Assertion) -> None:
+        self.sheet, self.claim = points.sheet, claim
+        self.printer = Printer(self.sheet, notation_of(self.sheet, claim.span, claim.formula))
+        self.scope = Scope(points.random[0], points.meanings, values.Work(limits.MAX_SEARCH_WORK))
+
+    def _with_scalars(self, node: Node) -> Node:
+        """A new product with a scalar needs no sign for entrywise products."""
+        if node.span:
+            return node
+        node = node.with_args([self._with_scalars(arg) for arg in node.args]) if node.args else node
+        if node.kind != "product":
+            return node
+        scalars = [not self._shape(arg) for arg in node.args]
+        operators = [
+            Operator(SCALED)
+            if op == (ELEMENTWISE, None) and (scalars[i] or all(scalars[:i]))
+            else op
+            for i, op in enumerate(node.ops)
+        ]
+        if self.printer.notation.is_matlab:
+            divides = (
+                i for i, op in enumerate(operators) if op == (DIVIDED, None) and not scalars[i]
+            )
+            for i in list(divides):
+                operators[i] = Operator(DIVIDED, " ./ ")
+        args = list(node.args)
+        if self.printer.notation.operators[MATMUL] == " ":  # side by side, vectors need their xᵀy
+            for i in (i for i, op in enumerate(operators) if op == (MATMUL, None)):
+                if len(self._shape(args[i - 1])) == len(self._shape(args[i])) == 1:
+                    args[i - 1] = (
+                        args[i - 1]
+                        if args[i - 1].kind == "transpose"
+                        else syntax.transposed(args[i - 1])
+                    )
+        return replace(node, args=tuple(args), ops=tuple(operators))
+
+    def _shape(self, node: Node) -> values.Shape:
+        try:
+            return values.shape_of(self.scope.value(node))
+        except (WorksheetError, KeyError):
+            return (0, 0)
 
     def words(self, phrase: Phrase | Node | str) -> str:
         if isinstance(phrase, Phrase):
             return phrase.template.format(*map(self.words, phrase.parts))
         if isinstance(phrase, Node):
-            text = self.printer.text(_unspread(syntax.bare(phrase)))
+            text = self.printer.text(self._with_scalars(_without(syntax.bare(phrase), _IMPLIED)))
             text = " ".join(text.replace("&", "").replace("\\\\", "").split())
             is_constant = text.startswith(("1 / ", "1 ./ ")) and phrase.kind == "product"
             return text.replace(" ./ ", "/", 1).replace(" / ", "/", 1) if is_constant else text
@@ -59,7 +109,9 @@ class Writer:
         """The formula's text, if that holds when it is read again in the claim's place."""
         reading = self.sheet.reading
         plain = Printer(self.sheet, self.printer.notation.unambiguous())
-        texts = [self.printer.text(form) for form in (_unspread(formula), formula)]
+        formula = syntax.bare(formula)
+        forms = [_without(formula, _IMPLIED[:count]) for count in (3, 2, 1, 0)]
+        texts = [self.printer.text(self._with_scalars(form)) for form in dict.fromkeys(forms)]
         for text in dict.fromkeys([*texts, plain.text(syntax.unplaced(formula))]):
             try:
                 read = reading.formula(text, reading.is_matlab, self.claim.offset)
@@ -76,10 +128,19 @@ class Writer:
         return None
 
 
-def _unspread(node: Node) -> Node:
-    """Without the graph's explicit broadcasts, which the operation around them mostly implies."""
-    is_spread = lambda n: (n.kind, n.text, n.place) == ("call", "broadcastto", None)  # noqa: E731
-    return syntax.transform(node, lambda n: _unspread(n.args[0]) if is_spread(n) else None)
+def _without(formula: Node, implied: tuple[str, ...]) -> Node:
+    """The formula without the graph's explicit steps that broadcasting mostly implies."""
+
+    def stripped(node: Node) -> Node | None:
+        if node.kind != "call" or node.place or node is formula and node.text == "reshape":
+            return None
+        if node.text in implied:
+            return _without(node.args[0], implied)
+        if "keepdims" in implied and [arg.text for arg in node.args[1:]] == ["keepdims"]:
+            return syntax.call(node.text, _without(node.args[0], implied))
+        return None
+
+    return syntax.transform(formula, stripped)
 
 
 def _holds_afresh(trial: Trial) -> bool:
@@ -93,9 +154,14 @@ def settled(formula: Node) -> Node:
 
 def diagnose(finding: Finding, tainted: Container[str]) -> Diagnosis:
     trial, claim = finding.trial.of(settled(finding.claim.formula)), finding.claim
-    writer = Writer(trial.points.sheet, claim)
+    writer = Writer(trial.points, claim)
     if is_worked_number(writer.sheet, claim.formula) and (figure := _right_figure(trial, writer)):
         return figure
+    zeros = syntax.filled("zeros", values.shape_of(trial.true(trial.points.random[0])))
+    if trial.of(zeros).holds() and (text := writer.confirmed(zeros, [trial])):
+        return Diagnosis(
+            _misfit(trial) or "the true value is zero at every point", zeros, text, 1.0
+        )
     search, found = _searched(trial, writer, tainted)
     if finding.as_authored and (found is None or found[0].cost > 2):
         # The step may build on the author's earlier slip, and have one of its own besides.
@@ -121,7 +187,7 @@ def diagnose(finding: Finding, tainted: Container[str]) -> Diagnosis:
         mistake = writer.words(
             say("{}: {}", condition, repair.mistake) if condition else repair.mistake
         )
-        return Diagnosis(mistake, repair.formula, text, is_small=True)
+        return Diagnosis(mistake, repair.formula, text, repair.cost)
     return _from_the_graph(trial, writer, search, condition or _misfit(trial), found)
 
 
@@ -152,7 +218,7 @@ def _from_the_graph(
             ending = "no small edit repairs it, so the fix is the graph's own formula"
             return Diagnosis(f"{cause}; {ending}" if cause else ending, formula, text)
     if found is not None and cause:
-        return Diagnosis(cause, found[0].formula, found[1], is_small=True)
+        return Diagnosis(cause, found[0].formula, found[1], found[0].cost)
     ending = "no small edit repairs it, and the graph gives no formula for it"
     return Diagnosis(f"{cause}; {ending}" if cause else ending)
 
@@ -192,7 +258,7 @@ def _right_figure(trial: Trial, writer: Writer) -> Diagnosis | None:
         "the sign is wrong: " * is_negated
         + f"the value is {Printer(writer.sheet, PLAIN).text(formula)}"
     )
-    return Diagnosis(mistake, formula, text, is_small=True)
+    return Diagnosis(mistake, formula, text, cost=1.0)
 
 
 def _literal(value: np.ndarray, decimals: int, with_exponent: bool) -> Node:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tinygrad_bp.worksheet.blame import Finding, as_claim
 from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis, Writer, settled
 from tinygrad_bp.worksheet.diagnosis.search import Search
+from tinygrad_bp.worksheet.model.point import Meanings
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.parser import MAX_DEPTH
@@ -30,13 +31,11 @@ def suspects(sheet: Sheet, findings: list[Finding]) -> dict[str, list[Finding]]:
     }
 
 
-def repair_of_helper(
-    sheet: Sheet, key: str, users: list[Finding], repaired: dict[str, Node]
-) -> Diagnosis | None:
-    """One edit to the helper that makes all its users hold. `repaired` are earlier such edits."""
+def repair_of_helper(sheet: Sheet, key: str, users: list[Finding]) -> Diagnosis | None:
+    """One edit to the helper that makes all its users hold."""
     claim = as_claim(sheet.definitions[key])
-    focus, writer = settled(claim.formula), Writer(sheet, claim)
-    written_out = _written_out(sheet, key, focus, repaired)
+    focus, writer = settled(claim.formula), Writer(users[0].trial.points, claim)
+    written_out = _written_out(sheet, key, focus, users[0].trial.meanings)
     trials = [
         finding.trial.of(_filled(settled(finding.claim.formula), written_out))
         for finding in users[:_MOST_USERS]
@@ -55,16 +54,32 @@ def repair_of_helper(
     repair = search and search.best()
     if not repair:
         return None
-    return Diagnosis(writer.words(repair.mistake), repair.formula, texts[repair.formula], True)
+    return Diagnosis(
+        writer.words(repair.mistake), repair.formula, texts[repair.formula], repair.cost
+    )
 
 
-def _written_out(sheet: Sheet, key: str, focus: Node, repaired: dict[str, Node]) -> dict[str, Node]:
+def inside_helper(sheet: Sheet, finding: Finding) -> Diagnosis | None:
+    """One claim alone cannot convict its helper, but its fix can write the helper out, mended."""
+    formula, writer = settled(finding.claim.formula), Writer(finding.trial.points, finding.claim)
+    for key in [key for key in sheet.uses(formula) if key in sheet.helpers][:3]:
+        found = repair_of_helper(sheet, key, [finding])
+        if found is not None and found.formula is not None:
+            fixed = _filled(formula, {key: found.formula})
+            line = sheet.line(sheet.definitions[key].span.start)
+            if text := writer.confirmed(fixed, [finding.trial]):
+                mistake = f"in {sheet.spelled(key)} on line {line}, {found.mistake}"
+                return Diagnosis(mistake, fixed, text, found.cost)
+    return None
+
+
+def _written_out(sheet: Sheet, key: str, focus: Node, meanings: Meanings) -> dict[str, Node]:
     """The formulas of this helper and of those built on it, each in terms of the focus."""
     formulas = {key: Node("group", (focus,), "[")}
     depths = {key: _depth(focus)}
     for other in sheet.helpers:
         if inner := [depths[used] for used in sheet.inputs_of[other] if used in formulas]:
-            formula = settled(repaired.get(other, sheet.definitions[other].formula))
+            formula = settled(meanings[sheet.quantity(syntax.name(other))].formula)
             filled, depth = _filled(formula, formulas), _depth(formula) + max(inner)
             if depth < MAX_DEPTH / 2 and sum(1 for _ in syntax.walk(filled)) < _LARGEST:
                 formulas[other], depths[other] = Node("group", (filled,), "["), depth

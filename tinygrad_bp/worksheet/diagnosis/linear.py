@@ -47,6 +47,19 @@ class Batch:
     gaps: np.ndarray
     costs: np.ndarray
     edit: Callable[[int], Edit]
+    places: np.ndarray  # the id of the node that each edit changes
+
+    @classmethod
+    def at(cls, node: Node, gaps: Any, costs: Any, edit: Callable[[int], Edit]) -> Batch:
+        return cls(gaps, np.asarray(costs), edit, np.full(len(gaps), id(node)))
+
+    def only(self, chosen: np.ndarray) -> Batch:
+        return Batch(
+            self.gaps[chosen],
+            self.costs[chosen],
+            lambda i: self.edit(chosen[i]),
+            self.places[chosen],
+        )
 
 
 class _Probed(Scope):
@@ -54,13 +67,18 @@ class _Probed(Scope):
 
     def __init__(self, case: Case, places: set[Node]) -> None:
         super().__init__(case.point, case.trial.meanings, case.work)
-        self.places = places
+        self.case, self.places = case, places
         self.probes: dict[Node, Any] = {}
 
     def computed(self, node: Node, value: Any) -> Any:
         if node not in self.places or type(value) is values.Jacobian:
             return value
-        self.probes[node] = differentiation.leaf(np.zeros(values.shape_of(value)))
+        # A term is probed in the shape of its sum: the factor that it lacks may be that large.
+        parent = self.case.parent(node)
+        is_term = parent is not None and parent.kind == "sum" and len(parent.args) > 1
+        is_plain = parent is not None and type(self.case.value(parent)) is not values.Jacobian
+        shape = self.case.shape(parent) if parent and is_term and is_plain else None
+        self.probes[node] = differentiation.leaf(np.zeros(shape or values.shape_of(value)))
         return self.probes[node] + value
 
 
@@ -138,7 +156,7 @@ class Linear:
         """The gap with nothing at this place, and the weights of a factor on `kept` there."""
         slope, value = self.slopes[node], self.case.value(node)
         self.case.work.add(200 * np.size(slope))
-        return self.gap - np.vdot(slope, value), np.ravel(slope * (value if kept is None else kept))
+        return self.gap - np.sum(slope * value), np.ravel(slope * (value if kept is None else kept))
 
     def _kind(self, piece: Piece) -> str:
         return ELEMENTWISE if np.ndim(piece.value) else SCALED
@@ -154,6 +172,11 @@ class Linear:
             key=lambda piece: piece.cost,
         )
 
+    @cached_property
+    def _with_constants(self) -> list[Piece]:
+        simple = sorted(self.pool.constants, key=lambda constant: constant.cost)[:6]
+        return [Piece(c.node, c.cost, c.value) for c in simple] + self._factors
+
     def _multiplied(self, pieces: Sequence[Piece], node: Node) -> Node:
         """The factors go before a closing `/ m`, as one would write them."""
         for piece in pieces:
@@ -168,6 +191,10 @@ class Linear:
                 added = [(syntax.Operator(self._kind(piece)), piece.node)]
             if node.text == "1" and node.kind == "number":
                 node = piece.node
+            elif piece.node.kind == "number":
+                node = syntax.product_of(
+                    [(syntax.FIRST, piece.node), (syntax.Operator(SCALED), items[0][1]), *items[1:]]
+                )
             else:
                 node = syntax.product_of([*items[:cut], *added, *items[cut:]])
         return node
@@ -182,20 +209,26 @@ class Linear:
         for node in self.wholes if nodes is None else nodes:
             empty, weights = self._weights(node)
             pieces, rows = self.spread(self._factors, node)
-            costs = np.array([1.05 + self._depth(node) + piece.cost for piece in pieces])
+            costs = np.array(
+                [1.05 + self._depth(node) + self._cost(piece, node) for piece in pieces]
+            )
             make = lambda i, n=node, p=pieces, c=costs: self._missing(n, c[i], p[i])  # noqa: E731
-            yield Batch(empty + rows @ weights, costs, make)
+            yield Batch.at(node, empty + rows @ weights, costs, make)
+
+    def _cost(self, piece: Piece, node: Node) -> float:
+        """A slope belongs on the vector of its own shape, not spread over a matrix beside it."""
+        return piece.cost + 0.1 * (np.shape(piece.value) not in ((), np.shape(self.slopes[node])))
 
     def _depth(self, node: Node) -> float:
         """Of two places that mend a formula alike, the outer one is preferred."""
         if self.case.parent(node) is None:
             return 0.0
-        return 0.3 if node.kind == "number" else 0.02
+        return 0.6 if node.kind == "number" else 0.02
 
     def factor_pairs(self) -> Iterator[Batch]:
         for node in self.wholes:
             empty, weights = self._weights(node)
-            pieces, rows = self.spread(self._factors, node)
+            pieces, rows = self.spread(self._with_constants, node)
             pieces, rows = pieces[:_MOST_IN_PRODUCTS], rows[:_MOST_IN_PRODUCTS]
             first, second = np.triu_indices(len(pieces))
             own = np.array([piece.cost for piece in pieces])
@@ -204,26 +237,53 @@ class Linear:
             make = lambda i, n=node, p=pieces, c=costs, at=pairs: self._missing(  # noqa: E731
                 n, c[i], *(p[j] for j in at[i])
             )
-            yield Batch(empty + ((rows * weights) @ rows.T)[first, second], costs, make)
+            yield Batch.at(node, empty + ((rows * weights) @ rows.T)[first, second], costs, make)
 
     def constants(self) -> Iterator[Batch]:
         for node in self.wholes:
             empty, weights = self._weights(node)
             share = weights.sum()
-            constants = [*self.pool.constants, *_as_ratio(-empty / share)]
+            needed = -empty / share
+            constants = [*self.pool.constants, *_as_ratio(abs(needed))]
             costs = np.array([1.0 + self._depth(node) + constant.cost for constant in constants])
-            gaps = empty + share * np.array([constant.value for constant in constants])
+            amounts = np.array([constant.value for constant in constants])
             make = lambda i, n=node, k=constants, c=costs: scaled(self.case, n, k[i], c[i])  # noqa: E731
-            yield Batch(gaps, costs, make)
+            yield Batch.at(node, empty + share * amounts, costs, make)
+            if needed < 0:
+                sign = change(
+                    node,
+                    syntax.negated,
+                    0.7,
+                    say("the sign{} is wrong", self.case.where(node, "of")),
+                )
+                turned = lambda i, make=make, sign=sign: sign + make(i)  # noqa: E731
+                yield Batch.at(node, empty - share * amounts, costs + sign.cost, turned)
+
+    def other_constants(self) -> Iterator[Batch]:
+        """A number or a size in place of another, as in / d for / sqrt(d)."""
+        amounts = np.array([constant.value for constant in self.pool.constants])
+        costs = np.array([1.06 + constant.cost / 2 for constant in self.pool.constants])
+        for node in (node for node in self.slopes if node.kind in ("product", "fraction")):
+            empty, weights = self._weights(node)
+            divides = [op.kind == DIVIDED for op in node.ops] or [False, True]
+            for factor, is_divisor in zip(map(bare, node.args), divides, strict=True):
+                value = self.case.value(factor)
+                is_constant = (
+                    self.pool.fixed.issuperset(syntax.names_in(factor)) and factor.text != "1"
+                )
+                if is_constant and isinstance(value, float) and value > 0:
+                    ratios = value / amounts if is_divisor else amounts / value
+                    make = partial(self._other_constant, factor, costs)
+                    yield Batch.at(factor, empty + weights.sum() * ratios, costs, make)
+
+    def _other_constant(self, old: Node, costs: np.ndarray, index: int) -> Edit:
+        new = self.pool.constants[index].node
+        return replace(old, new, costs[index], say(rewrites.STANDS_FOR, old, new))
 
     def replacements(self) -> Iterator[Batch]:
         for node in self.slopes:
-            shape, cost = np.shape(self.slopes[node]), 1.0
-            if node.kind not in (
-                "name",
-                "derivative",
-            ):  # a long formula swapped whole teaches little
-                cost = 1.3 + 0.02 * size(node) + 0.4 * max(size(node) - 5, node is self.case.focus)
+            shape, cost = np.shape(self.slopes[node]), rewrites.cost_of_replacing(node)
+            cost += 0.4 * (node is self.case.focus and size(node) > 1)
             yield self._replacing(node, node, None, cost, shape)
             for run, rest, length in (
                 rewrites.runs(self.case, node) if node.kind == "product" else ()
@@ -232,7 +292,9 @@ class Linear:
                     rest
                 ) is not None:
                     if _broadcasts(self.case.shape(rest) or (), shape):
-                        yield self._replacing(node, run, rest, 1.3 + 0.02 * size(run), shape)
+                        yield self._replacing(
+                            node, run, rest, rewrites.cost_of_replacing(run), shape
+                        )
             if node.kind == "call" and node.text in (
                 "relu",
                 "max",
@@ -252,13 +314,25 @@ class Linear:
         empty, weights = self._weights(node, kept)
         pieces, rows = self.spread(self.pool.pieces if rest is None else self._factors, node)
         costs = np.array(
-            [cost + p.cost + 0.2 * (rest is None and np.shape(p.value) != shape) for p in pieces]
+            [
+                cost + p.cost + 0.2 * (rest is None and np.shape(p.value) != self.case.shape(node))
+                for p in pieces
+            ]
         )
+
+        if not syntax.names_in(old):  # a number is seldom a slip for a quantity
+            costs = costs + 0.72 * np.array(
+                [p.node.text not in self.pool.fixed and not p.remark for p in pieces]
+            )
+        if size(old) > 1:  # nor does it help to be told that another gradient would do
+            costs = costs + np.array([0.8 * self.pool.is_gradient(p.node) for p in pieces])
 
         def make(index: int) -> Edit:
             piece = pieces[index]
             new = piece.node if rest is None else self._multiplied([piece], bare(rest))
             mistake = rewrites.stands_for(self.case, old, piece.node)
+            if piece.remark and size(old) > 1:
+                mistake = say("{} ({})", mistake, piece.remark)
             if old is node and rest is not None:
                 slope = "the mask" if piece.node.kind == "comparison" else "the factor"
                 mistake = say(
@@ -266,7 +340,7 @@ class Linear:
                 )
             return replace(node, new, costs[index], mistake)
 
-        return Batch(empty + rows @ weights, costs, make)
+        return Batch.at(node, empty + rows @ weights, costs, make)
 
     def terms(
         self, pieces: Sequence[Piece], describe: Callable[[Piece], Phrase], cost: float
@@ -281,7 +355,7 @@ class Linear:
                 make = lambda i, n=node, p=fitting, c=costs: added(
                     n, p[i].node, c[i], describe(p[i])
                 )  # noqa: E731
-                yield Batch(self.gap + rows @ np.ravel(self.slopes[node]), costs, make)
+                yield Batch.at(node, self.gap + rows @ np.ravel(self.slopes[node]), costs, make)
 
     @cached_property
     def signed_pieces(self) -> list[Piece]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -51,7 +51,7 @@ class Paths:
         if not self.is_known:
             return {}
         try:
-            point = Point(self.sheet, self.case.point.inputs, tracks_all=True)
+            point = Point(self.sheet, self.case.point.inputs, for_formulas=True)
             output = point.recorded(bare(self.subject.args[0]))
             if not differentiation.is_tracked(output):
                 return {}
@@ -81,9 +81,16 @@ class Paths:
         def with_symbols(node: Node) -> Node | None:
             if node.kind in ("keyword", "index", "array"):
                 return node
+            if node.kind == "call" and (key := self._defined_as.get(syntax.outline(node))):
+                return name(key)
             return sizes.get(node.text) if node.kind == "number" else None
 
         return syntax.transform(term, with_symbols)
+
+    @cached_property
+    def _defined_as(self) -> dict[str, str]:
+        model = (d for key, d in self.sheet.definitions.items() if key in self.sheet.graph_names)
+        return {syntax.outline(d.formula): d.key for d in model if bare(d.formula).kind == "call"}
 
     def _with(self, term: Node, gradient: Node) -> Node:
         """A term with its consumer's gradient filled in."""
@@ -94,7 +101,9 @@ class Paths:
     def gradient(self, key: str) -> Node:
         """The output's gradient by a quantity: by the author's name for it, or written out."""
         if not self._gradients:
-            self._gradients[self.output] = self._seed()
+            self._gradients[self.output] = syntax.filled(
+                "ones", self.case.shape(self.subject.args[0]) or ()
+            )
             for known, parts in self.steps.items():
                 symbol = Node("derivative", (self.subject.args[0], name(known)))
                 written = self._sum(parts)
@@ -104,14 +113,9 @@ class Paths:
                 self._gradients[known] = named or (written if size(written) <= most else symbol)
         return self._gradients.get(key) or Node("derivative", (self.subject.args[0], name(key)))
 
-    def _seed(self) -> Node:
-        shape = self.case.shape(self.subject.args[0]) or ()
-        ones = syntax.call("ones", Node("tuple", tuple(map(syntax.number, shape))))
-        return ones if shape else syntax.number(1)
-
     def _sum(self, parts: list[tuple[str, Node]]) -> Node:
         filled = (self._with(term, self.gradient(consumer)) for consumer, term in parts)
-        return syntax.sum_of([item for term in filled for item in syntax.terms(term)])
+        return _total(filled)
 
     def _authors_name(self, symbol: Node) -> Node | None:
         sheet, value = self.sheet, self.case.value(symbol)
@@ -137,50 +141,42 @@ class Paths:
         if not self.is_known:
             return
         if self.variable not in self.steps:
-            shape = values.shape_of(self.case.true)
-            yield (
-                syntax.call("zeros", Node("tuple", tuple(map(syntax.number, shape))))
-                if shape
-                else syntax.number(0)
-            )
-            yield syntax.number(1)
+            yield syntax.number(1)  # of a quantity by itself
             return
         self.gradient(self.output)
         formula = self._sum(self.steps[self.variable])
         by = subject.args[1]
         yield Node("index", (formula, *by.args[1:])) if by.kind == "index" else formula
         if values.size_of(self.case.value(subject.args[0])) > 1:
-            yield from self._row_by_row()
+            out = subject.args[0]  # if it is a softmax, this is its Jacobian:
+            yield syntax.plus(
+                syntax.call("diag", out), syntax.MINUS, syntax.call("outer", out, out)
+            )
+            yield from (p.node for p in self.pool.pieces if abs(self.case.gap(p.node)) < 1e-9)
+            yield from self._jacobians()
 
-    def _row_by_row(self) -> Iterator[Node]:
-        """A Jacobian as the gradients of its entries, one below the other."""
+    def _jacobians(self) -> Iterator[Node]:
+        """A Jacobian as the gradients of its entries: all at once, or one below the other."""
         shape = self.case.shape(self.subject.args[0]) or ()
-        rows, count = [], int(np.prod(shape))
-        if count > 12:
-            return
-        for row in range(count):
-            seed = Node("index", (syntax.call("eye", syntax.number(count)), syntax.number(row)))
-            if len(shape) > 1:
-                seed = syntax.call("reshape", seed, Node("tuple", tuple(map(syntax.number, shape))))
-            found = {self.output: seed}
-            for key, parts in self.steps.items():
-                filled = [self._with(term, found[consumer]) for consumer, term in parts]
-                found[key] = syntax.sum_of([item for term in filled for item in syntax.terms(term)])
-                if size(found[key]) > 3 * _LONGEST:
-                    return
-            rows.append(found[self.variable])
-        stacked = syntax.call("stack", Node("array", tuple(rows), ","))
-        yield stacked
-        sizes = Node("tuple", tuple(map(syntax.number, values.shape_of(self.case.true))))
-        yield syntax.call("reshape", stacked, sizes)
+        count = int(np.prod(shape))
+        identity = syntax.call("eye", syntax.number(count))
+        if len(shape) == 1 and (formula := self._pulled_back(self.output, identity)):
+            yield _tidied(_for_each_row(formula, identity))
+        seeds = [Node("index", (identity, syntax.number(row))) for row in range(min(count, 13))]
+        seeds = [syntax.call("reshape", seed, syntax.sizes(shape)) for seed in seeds]
+        rows = [self._pulled_back(self.output, seed) for seed in seeds]
+        if len(rows) == count and all(rows):
+            stacked = syntax.call("stack", Node("array", tuple(filter(None, rows)), ","))
+            yield stacked
+            yield syntax.call("reshape", stacked, syntax.sizes(values.shape_of(self.case.true)))
 
-    def _through(self, middle: str) -> Node | None:
-        """The part of the variable's gradient that passes through this quantity."""
-        found = {middle: self.gradient(middle)}
+    def _pulled_back(self, start: str, gradient: Node) -> Node | None:
+        """What this gradient of a quantity contributes to the variable's; None if that is long."""
+        found = {start: gradient}
         for key, parts in self.steps.items():
             filled = [self._with(term, found[c]) for c, term in parts if c in found]
             if filled and key not in found:
-                found[key] = syntax.sum_of([item for term in filled for item in syntax.terms(term)])
+                found[key] = _total(filled)
                 if size(found[key]) > 3 * _LONGEST:
                     return None
         return found.get(self.variable)
@@ -205,9 +201,9 @@ class Paths:
             return say("the paths through {} are missing", listed(places, most=8))
         keys = dict.fromkeys(piece.remark.rstrip("*") for piece in pieces)
         places = [self.sheet.label(key) if key != _UNNAMED else "the formula" for key in keys]
-        terms = syntax.sum_of([item for piece in pieces for item in syntax.terms(piece.node)])
+        terms = _total(piece.node for piece in pieces)
         way = "straight to" if list(keys) == [self.output] else "through"
-        return say(f"a path {way} {{}} is missing: the term {{}}", listed(places), terms)
+        return say(f"the term {{}} is missing: it is a path {way} {{}}", terms, listed(places))
 
     def _best_known(self, key: str) -> str:
         """A path runs through a row of quantities. Name the one that the claim mentions, if any."""
@@ -218,7 +214,7 @@ class Paths:
                 break
             row.append(parts[0][0])
         mentioned = [key for key in row if key in self.sheet.uses(self.case.focus)]
-        first, last = (self.sheet.label(key) for key in (row[0], row[-1]))
+        first, last = (self.sheet.label(key) for key in (row[0], row[:2][-1]))
         if mentioned:
             return self.sheet.label(mentioned[0])
         return first if len(row) == 1 else f"{first} (then {last})"
@@ -244,7 +240,8 @@ class Paths:
         further = [
             piece
             for key in list(dict.fromkeys(forks))[:_MOST_PATHS]
-            if key != self.output and (term := self._through(key)) is not None
+            if key != self.output
+            and (term := self._pulled_back(key, self.gradient(key))) is not None
             for piece in self.pool.piece(term, 0.1, key)
         ]
         sets = [
@@ -259,16 +256,55 @@ class Paths:
         }
         gaps = np.array([gap + sum(effects[id(piece)] for piece in chosen) for chosen in sets])
         costs = np.array([1.25 + sum(0.02 + piece.cost for piece in chosen) for chosen in sets])
-        yield Batch(gaps, costs, lambda index: self._adding(*sets[index], cost=costs[index]))
+        yield Batch.at(
+            case.focus, gaps, costs, lambda index: self._adding(*sets[index], cost=costs[index])
+        )
 
     def _adding(self, *pieces: Piece, cost: float = 0.0) -> Edit:
-        terms = syntax.sum_of([item for piece in pieces for item in syntax.terms(piece.node)])
+        terms = _total(piece.node for piece in pieces)
         return added(self.case.focus, terms, cost, self.describe(*pieces))
+
+
+def _total(formulas: Iterable[Node]) -> Node:
+    """Their sum. The two equal terms that w * w gives are written as one."""
+    counted: dict[tuple[bool, str], list[tuple[syntax.Operator, Node]]] = {}
+    for sign, term in (item for formula in formulas for item in syntax.terms(formula)):
+        counted.setdefault((sign.kind == "-", syntax.outline(term)), []).append((sign, term))
+    items = []
+    for (sign, term), *others in counted.values():
+        *rest, (operator, last) = syntax.factors(term)
+        if others and (operator.kind, last.text) == (syntax.DIVIDED, str(len(others) + 1)):
+            term = syntax.product_of(rest)
+        elif others:
+            term = _tidied(syntax.times(syntax.number(len(others) + 1), syntax.SCALED, term))
+        items.append((sign, term))
+    return syntax.sum_of(items)
+
+
+def _for_each_row(node: Node, rows: Node) -> Node:
+    """A formula for one vector, made to take a matrix of such vectors in place of `rows`."""
+    if syntax.outline(rows) not in syntax.outline(node):
+        return node
+    node = node.with_args([_for_each_row(arg, rows) for arg in node.args])
+    if (node.kind, node.text) == ("call", "sum"):
+        return syntax.call("sum", node.args[0], axis=syntax.number(1), keepdims=name("True"))
+    items = syntax.factors(node)
+    for position, (operator, factor) in enumerate(items):
+        if operator.kind == syntax.MATMUL and syntax.outline(rows) in syntax.outline(factor):
+            matrix = syntax.transposed(syntax.product_of(items[:position]))
+            return syntax.product_of(
+                [(operator, factor), (operator, matrix), *items[position + 1 :]]
+            )
+    return node
 
 
 def _tidied(node: Node) -> Node:
     """Without the factors 1, the double signs and the inner brackets that filling in leaves."""
     node = node.with_args([_tidied(arg) for arg in node.args]) if node.args else node
+    if node.kind == "transpose" and node.args[0].text == "eye":
+        return node.args[0]
+    if node.kind == "transpose" and node.args[0].kind == "transpose":
+        return node.args[0].args[0]
     if node.kind != "product":
         return node
     items, is_negative = [], False
@@ -276,6 +312,12 @@ def _tidied(node: Node) -> Node:
     for position, (operator, factor) in enumerate(syntax.factors(node)):
         if factor.kind == "sum" and len(factor.args) == 1:
             factor, is_negative = factor.args[0], not is_negative
+        is_joined = syntax.MATMUL in (
+            operator.kind,
+            *(op.kind for op in node.ops[1:2] if not position),
+        )
+        if is_joined and (factor.kind, factor.text) == ("call", "eye"):
+            continue
         first, *rest = syntax.factors(factor)
         merges = operator.kind != syntax.DIVIDED and all(
             op.kind in entrywise for op in (operator, *factor.ops)

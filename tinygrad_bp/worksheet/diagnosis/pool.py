@@ -30,6 +30,7 @@ from tinygrad_bp.worksheet.reading.syntax import (
 )
 
 _MOST_QUANTITIES = 120  # of a large sheet, those nearest to the claim
+_LINK = 0.045  # the cost of dy/dz in a formula that is a chain of such
 _MOST_PARTS = 150
 _LARGEST_PART = 14  # nodes
 _PARTS = ("sum", "product", "fraction", "power", "call", "comparison", "slope", "index")
@@ -110,6 +111,11 @@ class Pool:
         others = (key for key in [*sheet.inputs, *sheet.definitions] if key not in distances)
         return distances | dict.fromkeys(others, 20)
 
+    def is_gradient(self, node: Node) -> bool:
+        """Whether this is a result of the derivation, and no part of the model."""
+        is_later = node.text in self.sheet.definitions and node.text not in self.sheet.graph_names
+        return node.kind == "derivative" or (node.kind == "name" and is_later)
+
     def _is_available(self, key: str) -> bool:
         if key in self.sheet.definitions:
             return self.sheet.definitions[key].span.end <= self.offset
@@ -124,28 +130,36 @@ class Pool:
         earlier = [claim.subject for claim in sheet.assertions if claim.offset < self.offset]
         written = [node for node in earlier[-40:] if node.kind == "derivative"]
         costs |= {syntax.unplaced(node): 0.1 for node in written}
-        costs |= dict.fromkeys(self._local_derivatives(keys), 0.3)
+        costs |= dict(self._local_derivatives(keys))
         used = {sheet.quantity(node) for node in quantities_in(sheet, self.case.formula)}
         found: dict[str, Piece] = {}
-        for node, cost in costs.items():
-            key = sheet.quantity(node)
-            if key != sheet.quantity(subject) and key not in found:
+        for node, cost in sorted(costs.items(), key=lambda item: item[1]):
+            key, meaning = sheet.quantity(node), sheet.resolved(node)
+            if (
+                meaning.kind == "derivative"
+                and meaning.args[1].text in sheet.inputs
+                and cost != _LINK
+            ):
+                cost += 0.4  # a weight's gradient is a result; later steps seldom build on it
+            if key != sheet.quantity(subject) and (key not in found or node.kind == "name"):
                 cost += 0.4 * (key in self.tainted and key not in used)
                 found |= {key: piece for piece in self.piece(node, cost)}
         return list(found.values())
 
-    def _local_derivatives(self, keys: list[str]) -> Iterator[Node]:
+    def _local_derivatives(self, keys: list[str]) -> Iterator[tuple[Node, float]]:
         """The links of a chain rule, for an author who writes it as dE/dy * dy/dz."""
-        if any(node.kind == "derivative" for node in walk(self.case.formula)):
+        if links := sum(node.kind == "derivative" for node in walk(self.case.formula)):
             point, subject = self.case.point, self.sheet.resolved(self.case.trial.subject)
             for key in [key for key in keys if key in point.nodes][:30]:
                 inner = [used for used in self.sheet.inputs_of.get(key, []) if used in point.nodes]
                 small = [
                     used for used in inner if point.nodes[used].size * point.nodes[key].size < 999
                 ]
-                yield from (syntax.derivative(key, used) for used in small)
+                yield from (
+                    (syntax.derivative(key, used), _LINK if links > 1 else 0.5) for used in small
+                )
                 if subject.kind == "derivative" and inner:
-                    yield Node("derivative", (subject.args[0], name(key)))
+                    yield Node("derivative", (subject.args[0], name(key))), 0.25
 
     @cached_property
     def _model(self) -> list[tuple[str, Node]]:
@@ -207,6 +221,10 @@ class Pool:
                 nodes.append((_one_minus(piece.node), 0.3))
             if np.ndim(piece.value) == 2:
                 nodes.append((syntax.transposed(piece.node), 0.3))
+            if type(self.case.true) is values.Jacobian and np.size(piece.value) in np.shape(
+                piece.value
+            ):
+                nodes += [(call("diag", piece.node), 0.2), (call("outer", *[piece.node] * 2), 0.2)]
         unique = {syntax.outline(node): (syntax.unplaced(node), cost) for node, cost in nodes}
         chosen = list(unique.values())[:_MOST_PARTS]
         return [
@@ -226,7 +244,7 @@ class Pool:
         """Small ratios, alone and with the sheet's sizes, by their symbols where they have one."""
         fractions = {Fraction(p, q) for p in range(1, 5) for q in range(1, 5)}
         ratios = [ratio(f, 0.02 * (f.numerator + f.denominator - 2)) for f in sorted(fractions)]
-        symbols = list(self._symbols())[:12]
+        symbols = self.symbols
         units = [Constant(1.0, 0.0, (), ())]
         for node, value, cost in symbols:
             forms = [(node, value, 0.0), (syntax.power(node, number(2)), value**2, 0.2)]
@@ -248,6 +266,15 @@ class Pool:
                 )
         del best[f"{1:.11e}"]
         return list(best.values())
+
+    @cached_property
+    def symbols(self) -> list[tuple[Node, float, float]]:
+        """The sheet's positive constants, each with its value and its cost."""
+        return list(self._symbols())[:12]
+
+    @cached_property
+    def fixed(self) -> set[str]:
+        return {symbol.text for symbol, _, _ in self.symbols if symbol.kind == "name"}
 
     def _symbols(self) -> Iterator[tuple[Node, float, float]]:
         sheet, other = self.sheet, self.case.trial.points.random[-1]

@@ -191,6 +191,7 @@ def function_edits(case: Case, pool: Pool) -> Iterator[Edit]:
     formulas = [
         sheet.definitions[key].formula for key in sheet.definitions if key in sheet.graph_names
     ]
+    formulas = [case.trial.subject, *formulas]
     used = {n.text for formula in formulas[:200] for n in walk(formula) if n.kind == "call"}
     activations = sorted(used & {*library.ELEMENTWISE, *sheet.functions, "sigma", "ln", "softmax"})
     calls = [node for node in case.nodes if node.kind in ("call", "slope") and node.args]
@@ -243,6 +244,12 @@ def _all_and_each(nodes: list[Node]) -> Iterator[list[Node]]:
         yield from ([node] for node in group if len(group) > 1)
 
 
+def cost_of_replacing(node: Node) -> float:
+    """A long formula swapped whole teaches little."""
+    length = size(node)
+    return 1.0 if length == 1 else 1.3 + 0.02 * length + 0.3 * max(length - 6, 0)
+
+
 def stands_for(case: Case, old: Node, new: Node) -> Phrase:
     """With a word on why, where a function is applied to its own output."""
     parent = case.parent(old)
@@ -275,5 +282,5 @@ def substitutions(case: Case, pool: Pool, covered: set[Node]) -> Iterator[Edit]:
             shape = case.shape(node)
             for piece in (*pool.slopes, *pool.parts, *pool.quantities * (node not in quantities)):
                 if np.shape(piece.value) == shape and (covered or node in quantities):
-                    cost = 1.3 + piece.cost + 0.05 * size(node)
+                    cost = max(cost_of_replacing(node), 1.2) + piece.cost
                     yield replace(node, piece.node, cost, say(STANDS_FOR, node, piece.node))

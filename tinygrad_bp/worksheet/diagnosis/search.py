@@ -9,10 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tinygrad_bp.check.closeness import close
 from tinygrad_bp.worksheet import limits
 from tinygrad_bp.worksheet.diagnosis import arrays, rewrites
-from tinygrad_bp.worksheet.diagnosis.case import Case, Edit, Phrase, change, say
+from tinygrad_bp.worksheet.diagnosis.case import Case, Edit, Phrase, both, change, say
 from tinygrad_bp.worksheet.diagnosis.linear import Batch, Linear, scaled
 from tinygrad_bp.worksheet.diagnosis.paths import Paths
 from tinygrad_bp.worksheet.diagnosis.pool import Pool
@@ -24,10 +23,13 @@ from tinygrad_bp.worksheet.reading.syntax import Node
 from tinygrad_bp.worksheet.verdicts import Outcome, Trial
 
 _TOLERANCE = 1e-8  # of a gap: what passes is only a candidate, and is then checked in full
+_SHARP = 1e-10  # rounding error, as measured with a disturbance far larger than real rounding
 _MOST_CANDIDATES = 60  # of one round
 _MOST_REPAIRED_SHAPES = 12
+_MOST_IN_A_TERM = 120
 _PLAIN_MISTAKE = 1.25  # no path or term costs less, so a cheaper edit ends the search early
-_ONE_MISTAKE = 2.0  # two edits cost more
+_FAR_FETCHED = 1.7  # with two edits this dear, anything can be made to fit
+ONE_MISTAKE = 2.0  # two edits cost more
 _DEAREST = 4.2
 
 
@@ -47,10 +49,12 @@ def telling_point(trial: Trial) -> Point | None:
         zeros = np.mean([np.mean(value == 0) for value in point.values.values()] or [0])
         return not is_finite, float(zeros + (pair is not None and 1 - np.mean(pair[1] != 0)))
 
-    failing = (point for point in trial.points.random if trial.at(point) is Outcome.DIFFERS)
-    if trial.points.sheet.is_piecewise:
-        return min(itertools.islice(failing, 4), key=score, default=None) or trial.counterexample()
-    return next(failing, None) or trial.counterexample()
+    points = itertools.chain(trial.points.random, trial.points.extra())
+    failing = (point for point in points if trial.at(point) is Outcome.DIFFERS)
+    sharp = (point for point in failing if trial.blur(point) < _SHARP)
+    wanted = 4 if trial.points.sheet.is_piecewise else 1
+    found = list(itertools.islice(sharp, wanted))
+    return min(found, key=score, default=None) or trial.counterexample()
 
 
 class Search:
@@ -90,7 +94,8 @@ class Search:
     def _tried(self, edits: Iterable[Edit]) -> Batch:
         listed = list(edits)
         gaps = np.array([self.case.gap(self.case.edited(edit)) for edit in listed])
-        return Batch(gaps, np.array([edit.cost for edit in listed]), listed.__getitem__)
+        places = np.array([id(edit.changes[0][0]) for edit in listed], int)
+        return Batch(gaps, np.array([edit.cost for edit in listed]), listed.__getitem__, places)
 
     @cached_property
     def _simple(self) -> list[Batch]:
@@ -98,7 +103,8 @@ class Search:
         edits = [*rewrites.sign_edits(case), *rewrites.factor_edits(case)]
         edits += arrays.array_edits(case, self.pool)
         edits += rewrites.substitutions(case, self.pool, set(linear.slopes))
-        return [self._tried(edits), *linear.constants(), *linear.factors(), *linear.replacements()]
+        constants = [*linear.constants(), *linear.other_constants()]
+        return [self._tried(edits), *constants, *linear.factors(), *linear.replacements()]
 
     @cached_property
     def _further(self) -> list[Batch]:
@@ -121,19 +127,19 @@ class Search:
 
     def _one_edit(self) -> Repair | None:
         plain = self._first(self._matches(_joined(self._simple)), below=_PLAIN_MISTAKE)
-        return plain or self._first(self._matches(self._singles), below=_ONE_MISTAKE)
+        return plain or self._first(self._matches(self._singles), below=ONE_MISTAKE)
 
     def _two_edits(self) -> Repair | None:
         if np.isnan(self.linear.gap):
             return self._after_repairing_the_shape()
         doubles = _joined(list(self.linear.factor_pairs()))
-        both = _joined([doubles, self._singles])
+        either = _joined([doubles, self._singles])
         found = [
-            *self._matches(both),
+            *self._matches(either),
             *self._rescaled(),
             *self._pairs(self._singles, self._singles),
         ]
-        repair = self._first(found) or self._first(self._pairs(doubles, both))
+        repair = self._first(found) or self._first(self._pairs(doubles, either, most=ONE_MISTAKE))
         return repair or self._after(self._cheapest(self._simple[0]))
 
     def _after_repairing_the_shape(self) -> Repair | None:
@@ -142,11 +148,14 @@ class Search:
 
     def _cheapest(self, batch: Batch) -> list[Edit]:
         """The cheapest edits that give the right shape, and differ in what they give."""
+        return [batch.edit(index) for index in self._distinct(batch)[:_MOST_REPAIRED_SHAPES]]
+
+    def _distinct(self, batch: Batch) -> np.ndarray:
+        """For each effect that the batch can have, its cheapest edit; the cheapest first."""
         fitting = np.flatnonzero(self._has_effect(batch.gaps))
         order = fitting[np.argsort(batch.costs[fitting], kind="stable")]
-        distinct = {f"{batch.gaps[index]:.9e}": index for index in order[::-1]}
-        chosen = sorted(distinct.values(), key=batch.costs.__getitem__)
-        return [batch.edit(index) for index in chosen[:_MOST_REPAIRED_SHAPES]]
+        _, firsts = np.unique(batch.gaps[order].astype(np.float32), return_index=True)
+        return order[np.sort(firsts)]
 
     def _after(self, edits: list[Edit]) -> Repair | None:
         """A second search in the formula that each of these edits leaves."""
@@ -163,13 +172,18 @@ class Search:
                 inner._matches(_joined(inner._simple)), below=_DEAREST - edit.cost
             )
             if second is not None and (best is None or edit.cost + second.cost < best.cost):
-                mistake = say("{}, and {}", edit.mistake, second.mistake)
-                best = Repair(edit.cost + second.cost, mistake, second.formula)
+                best = Repair(
+                    edit.cost + second.cost, both(edit.mistake, second.mistake), second.formula
+                )
         return best
 
     def _is_near(self, gaps: np.ndarray, target: float = 0.0) -> np.ndarray:
         scale = max(1.0, abs(self.linear.gap)) if np.isfinite(self.linear.gap) else 1.0
-        return np.abs(gaps - target) < _TOLERANCE * scale
+        return np.abs(gaps - target) < max(_TOLERANCE * scale, self._blur)
+
+    @cached_property
+    def _blur(self) -> float:
+        return 0.0 if self.case.is_zero else min(self.case.trial.blur(self.case.point), 1e-2)
 
     def _has_effect(self, gaps: np.ndarray) -> np.ndarray:
         """Worth combining: it fits, changes something, and does not just wipe the formula out."""
@@ -180,10 +194,13 @@ class Search:
         hits = hits[np.argsort(batch.costs[hits], kind="stable")]
         return [batch.edit(index) for index in hits[:_MOST_CANDIDATES]]
 
-    def _pairs(self, first: Batch, second: Batch) -> list[Edit]:
+    def _pairs(self, first: Batch, second: Batch, most: float = _FAR_FETCHED) -> list[Edit]:
         """Two edits whose effects add up to what is lacking."""
         gap = self.linear.gap
-        ones, others = (np.flatnonzero(self._has_effect(batch.gaps)) for batch in (first, second))
+        ones, others = (
+            np.flatnonzero(self._has_effect(batch.gaps) & (batch.costs < most))
+            for batch in (first, second)
+        )
         left, right = _meeting(first.gaps[ones], second.gaps[others], gap, second.costs[others])
         costs = first.costs[ones[left]] + second.costs[others[right]]
         chosen = np.argsort(costs, kind="stable")[: 3 * _MOST_CANDIDATES]
@@ -203,36 +220,42 @@ class Search:
         ]
         found = [replace(edit, changes=edit.changes[::-1]) for edit in found]
         needed = -np.log(1 + singles.gaps)
-        usable = np.flatnonzero(np.isfinite(needed))
+        usable = np.flatnonzero(np.isfinite(needed) & (singles.costs < _FAR_FETCHED))
         logs, costs = np.log([c.value for c in constants]), np.array([c.cost for c in constants])
         left, right = _meeting(-needed[usable], logs, 0.0, costs)
         total = singles.costs[usable[left]] + costs[right]
         for i in np.argsort(total, kind="stable")[:_MOST_CANDIDATES]:
-            factor = scaled(case, case.focus, constants[right[i]], 1.0 + costs[right[i]])
+            factor = scaled(case, case.focus, constants[right[i]], 1.1 + costs[right[i]])
             found.append(singles.edit(usable[left[i]]) + factor)
         return found
 
     def _an_edit_in_each_term(self) -> Repair | None:
-        """Three or four terms that each lack a factor of their own."""
+        """Three or four terms that each have a mistake of their own."""
+        singles = self._singles
         for node in self.linear.slopes:
-            terms = [term for term in node.args if term in self.linear.slopes]
-            if node.kind != "sum" or len(terms) not in (3, 4):
+            if node.kind != "sum" or len(node.args) not in (3, 4):
                 continue
-            batches = [_cheapest_part(batch, 80) for batch in self.linear.factors(terms)]
-            halves = [self._all_pairs(batches[:2]), self._all_pairs(batches[2:])]
-            found = [replace(edit, cost=_DEAREST - 1 / edit.cost) for edit in self._pairs(*halves)]
-            if repair := self._first(found):
-                return repair
+            batches = []
+            for term in node.args:
+                is_inside = np.isin(singles.places, [id(inner) for inner in syntax.walk(term)])
+                inside = singles.only(np.flatnonzero(is_inside & (singles.costs < 1.5)))
+                batches.append(inside.only(self._distinct(inside)[:_MOST_IN_A_TERM]))
+            groups = [batches] + (len(batches) == 4) * list(itertools.combinations(batches, 3))
+            for group in groups:
+                pairs = self._pairs(
+                    self._all_pairs(*group[:2]), self._all_pairs(*group[2:]), most=np.inf
+                )
+                if repair := self._first(pairs, below=np.inf):
+                    return repair
         return None
 
-    def _all_pairs(self, batches: list[Batch]) -> Batch:
-        if len(batches) == 1:
-            return batches[0]
-        one, other = batches
+    def _all_pairs(self, one: Batch, other: Batch | None = None) -> Batch:
+        if other is None:
+            return one
         gaps = np.add.outer(one.gaps, other.gaps).ravel() - self.linear.gap
-        count = len(other.gaps)
-        costs = np.add.outer(one.costs, other.costs).ravel()
-        return Batch(gaps, costs, lambda i: one.edit(i // count) + other.edit(i % count))
+        costs, count = np.add.outer(one.costs, other.costs).ravel(), len(other.gaps)
+        edit = lambda i: one.edit(i // count) + other.edit(i % count)  # noqa: E731
+        return Batch(gaps, costs, edit, np.repeat(one.places, count))
 
     def _first(self, edits: list[Edit], below: float = _DEAREST) -> Repair | None:
         """The cheapest candidate that is right at a second point too, and is then accepted."""
@@ -242,33 +265,29 @@ class Search:
             if edit.cost >= below:
                 break
             trial = case.trial.of(case.edited(edit))
-            if self._cancels_itself(trial.formula):
-                continue
-            if all(self._is_roughly_right(trial, point) for point in (case.point, *others)):
+            if all(self._is_right_at(trial, point) for point in (*others, case.point)):
                 focus = case.edited(edit, case.focus)
-                if self.accept(focus):
+                if not self._cancels_itself(focus) and self.accept(focus):
                     return Repair(edit.cost, edit.mistake, focus)
         return None
 
     def _cancels_itself(self, formula: Node) -> bool:
         """Turning 1 - y into y - y makes room for anything, and explains nothing."""
-        differences = (n for n in syntax.walk(formula) if n.kind == "sum" and len(n.args) == 2)
-        return any(
-            syntax.outline(node.args[0]) == syntax.outline(node.args[1]) and node.ops[1].kind == "-"
-            for node in differences
-            if node.span is None
+        sums = (node for node in syntax.walk(formula) if node.kind == "sum" and not node.span)
+        return not self.case.is_zero and any(
+            self._largest(node) < 1e-12 * self._largest(node.args[0]) for node in sums
         )
 
-    def _is_roughly_right(self, trial: Trial, point: Point) -> bool:
+    def _largest(self, node: Node) -> float:
+        return np.max(np.abs(values.as_array(self.case.value(node))))
+
+    def _is_right_at(self, trial: Trial, point: Point) -> bool:
         try:
-            pair = trial.pair(point)
+            return trial.at(point) is not Outcome.DIFFERS
         except values.TooMuchWork:
             raise
         except WorksheetError:
             return False
-        if pair is None:
-            return False
-        return self.case.is_zero or close(*pair, noise=1e-6 * float(np.max(np.abs(pair[1]))))
 
 
 def _meeting(
@@ -296,9 +315,8 @@ def _joined(batches: list[Batch]) -> Batch:
         which = int(np.searchsorted(starts, index, side="right")) - 1
         return batches[which].edit(index - starts[which])
 
-    gaps = np.concatenate([np.zeros(0), *(batch.gaps for batch in batches)])
-    return Batch(gaps, np.concatenate([np.zeros(0), *(batch.costs for batch in batches)]), edit)
-
-
-def _cheapest_part(batch: Batch, count: int) -> Batch:
-    return Batch(batch.gaps[:count], batch.costs[:count], batch.edit)
+    gaps, costs, places = (
+        np.concatenate([np.zeros(0, kind), *(getattr(batch, field) for batch in batches)])
+        for field, kind in (("gaps", float), ("costs", float), ("places", int))
+    )
+    return Batch(gaps, costs, edit, places)

@@ -34,6 +34,7 @@ def is_tracked(value: Any) -> bool:
 def backward(of: Any, work: Work, seed: Any = None, on_nodes: bool = False) -> Gradients:
     if not is_tracked(of):
         return {}
+    seed = np.ones(of.shape) if seed is None and of.shape else seed
     found = graph.gradients(of.node, seed, on_nodes=on_nodes)
     work.add(sum(map(size_of, found.values())), operations=len(found) // 3)
     return found

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import operator
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,8 @@ _ROUNDING = 1e-11  # values this close count as equal where only exact ones make
 
 class OutOfDomain(Misfit):
     """A function refused these values, as `inv` does a singular matrix."""
+
+    names: Sequence[str] = ()  # those that the failing part reads, where that is known
 
 
 class Evaluator:
@@ -161,6 +165,10 @@ class Evaluator:
         return quotient
 
     def _power(self, node: Node) -> Any:
+        inner = bare(node.args[0])
+        if (inner.kind, inner.text, len(inner.args)) == ("call", "norm", 1):
+            if bare(node.args[1]).text == "2" and "norm" not in self.sheet.functions:
+                return np.sum(self.array(inner.args[0]) ** 2)  # ‖x‖² has neither root nor kink
         base, exponent = self.value(node.args[0]), self.array(node.args[1])
         if bare(node.args[0]).text == "e" and self.sheet.is_constant("e"):
             return np.exp(exponent)
@@ -224,6 +232,8 @@ class Evaluator:
 
     def indexed(self, array: Any, subscripts: tuple[Node, ...], skip: int = 0) -> Any:
         key = tuple(map(self._subscript, subscripts))
+        if array is np.index_exp:
+            return key
         if isinstance(array, tuple):  # X.shape[0]
             return np.float64(array[key[0]])
         picks = np.broadcast_shapes(*(k.shape for k in key if isinstance(k, np.ndarray)))
@@ -275,7 +285,9 @@ class Evaluator:
             return inner.whole(function.body)
         assert entry is not None
         settings = [self.setting(arg) for arg in positional[count:]]
-        options = {_keyword(arg): self.setting(arg.args[0]) for arg in node.args[len(positional) :]}
+        options = {
+            _keyword(arg, entry): self.setting(arg.args[0]) for arg in node.args[len(positional) :]
+        }
         if node.text in library.REDUCTIONS and len(settings) == 1 and arrays:
             # MATLAB's sum(X, 2) counts from 1; so must an axis that NumPy does not have.
             if self.sheet.reading.is_matlab or settings[0] == len(shape_of(arrays[0])):
@@ -328,7 +340,9 @@ def _whole_number(value: Any) -> int | None:
     return whole if abs(value - whole) <= _ROUNDING * abs(whole) else None
 
 
-def _keyword(node: Node) -> str:
+def _keyword(node: Node, entry: library.Entry) -> str:
+    if node.kind == "keyword" and entry.is_primitive:
+        return node.text
     if node.kind != "keyword" or node.text not in library.KEYWORDS:
         raise WorksheetError("only keywords such as axis= and keepdims= can stand here", node.place)
     return library.KEYWORDS[node.text]
@@ -350,5 +364,7 @@ def _in_sheet_terms(error: Exception, node: Node) -> WorksheetError:
     if isinstance(error, IndexError):
         return WorksheetError(f"no such entry: indices count from 0 ({detail})", node.place)
     if isinstance(error, ValueError):
-        return OutOfDomain(f"{what} cannot be computed: {detail}", node.place)
+        is_about_shapes = re.search("shape|dim|axis|axes|size|square|length", detail)
+        kind = Misfit if is_about_shapes else OutOfDomain
+        return kind(f"{what} cannot be computed: {detail}", node.place)
     return WorksheetError(f"{what} cannot take these arguments ({detail})", node.place)

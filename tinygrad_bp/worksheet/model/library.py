@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_bp import functions, graph
+from tinygrad_bp import functions, graph, ops
 from tinygrad_bp.worksheet.model.values import shape_of, size_of
 from tinygrad_bp.worksheet.reading.source import WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import ONES, Node, walk
@@ -19,6 +19,8 @@ CONSTANTS: dict[str, Any] = {
     "e": np.float64(math.e),
     "pi": np.float64(math.pi),
     "inf": np.float64(math.inf),
+    "nan": np.float64(math.nan),
+    "s_": np.index_exp,
     "True": True,
     "False": False,
     "None": None,
@@ -42,6 +44,7 @@ class Entry(NamedTuple):
     function: Callable[..., Any]
     arrays: int  # how many arguments are arrays; the rest are axes, shapes and the like
     size: Callable[..., float] | None = None  # a bound on the result's, where it can be larger
+    is_primitive: bool = False  # its keywords are the op's own parameters
 
 
 def _broadcast(*arrays: Any, **_: Any) -> float:
@@ -86,6 +89,13 @@ def _diag_size(x: Any, k: int = 0) -> float:
     return (size_of(x) + abs(k)) ** 2 if size_of(x) in shape_of(x) else 0
 
 
+def _norm(x: Any, *settings: Any, **options: Any) -> Any:
+    """Plainly where it can be, so that the graph's formulas for it are short."""
+    if settings or "ord" in options:
+        return np.linalg.norm(x, *settings, **options)
+    return np.sqrt(np.sum(x**2, **options))
+
+
 def _bars(x: Any) -> Any:
     if len(shape_of(x)) == 2 and shape_of(x)[0] == shape_of(x)[1] > 1:
         raise WorksheetError("this has two readings for a square matrix: write det(A) or abs(A)")
@@ -109,6 +119,23 @@ def _size(x: Any, dimension: int | None = None) -> Any:
 def _registered(name: str) -> Callable[..., Any]:
     """A function that the engine knows by this name and NumPy does not."""
     return lambda *args, **options: graph.FUNCTIONS[name](*args, **options)
+
+
+def _primitive(op: ops.Op) -> Entry:
+    """An op by its own name, as `explain` writes those that NumPy has no word for."""
+    first_index = {"gather": 1, "scatter": 1}.get(op.name, ANY)
+
+    def size(*arrays: Any, **parameters: Any) -> float:
+        shape = parameters.get("shape", ())
+        if isinstance(op, ops.Elementwise):
+            return _broadcast(*arrays)
+        return _all_pairs(shape) if shape else _all_pairs(*arrays[:2], parameters.get("size", 1))
+
+    def apply(*arrays: Any, **parameters: Any) -> Any:
+        indices = [np.asarray(index) for index in arrays[first_index:]]
+        return op(*arrays[:first_index], *indices, **parameters)
+
+    return Entry(apply, first_index, size, is_primitive=True)
 
 
 def _random(*_: Any) -> Any:
@@ -146,7 +173,7 @@ FUNCTIONS = {
     **_from(np, "outer kron convolve correlate", 2, _all_pairs),
     **_from(np, "dot matmul inner vdot tensordot cross", 2, _dotted),
     **_from(np, "eye identity arange", 0, lambda n, *more, **_: _all_pairs(n, *(more or [n]))),
-    **_from(np.linalg, "inv pinv det norm cholesky matrix_power eigvalsh", 1),
+    **_from(np.linalg, "inv pinv det cholesky matrix_power eigvalsh", 1),
     **_from(np.linalg, "solve", 2),
     **_from(functions, "logsumexp", 1),
     **_from(functions, "squared_error binary_cross_entropy softmax_cross_entropy", 2),
@@ -158,6 +185,7 @@ FUNCTIONS = {
     "where": Entry(lambda test, a, b: np.where(test != 0, a, b), 3, _broadcast),
     "einsum": Entry(np.einsum, ANY, _einsum_size),
     "diag": Entry(_diag, 1, _diag_size),
+    "norm": Entry(_norm, 1),
     "bars": Entry(_bars, 1),
     "norm1": Entry(lambda x: np.sum(np.abs(x)), 1),
     "logdet": Entry(lambda x: np.log(np.linalg.det(x)), 1),
@@ -187,6 +215,13 @@ ALIASES = {
     "concat": "concatenate",
     "mm": "matmul",
 }
+_INTERNAL = ("check", "noise", "cast")  # they take Python objects or draw random numbers
+for _name, _op in ops.PRIMITIVES.items():
+    if (
+        _name not in _INTERNAL
+        and FUNCTIONS.setdefault(_name.replace("_", ""), _primitive(_op)).is_primitive
+    ):
+        SPELLINGS[_name.replace("_", "")] = _name
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in ALIASES.items()}
 
 JOINS = {"concatenate", "concat", "stack", "hstack", "vstack", "columnstack"}

@@ -17,10 +17,13 @@ from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.model.values import Jacobian, Misfit, as_array, numbers, shape_of
 from tinygrad_bp.worksheet.reading.source import WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import Node, bare, name, walk
+from tinygrad_bp.worksheet.writing import printer
 
 DISCRETE = ("binary", "sign", "one-hot")
 JITTER = 2.0**-46  # 64 units in the last place: more than any one operation rounds by
 _TWINS = 3
+_EXPONENTIALS = ("exp", "exp2", "cosh", "sigmoid", "sigma", "softmax")
+_LARGEST_EXPONENT = 140  # beyond it, a few products on the way back leave the range of float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +85,55 @@ class _Recorder(_AtPoint):
     def derivative(self, node: Node) -> Any:
         return self.point.differentiate(node, on_nodes=True)
 
+    def first_undefined(self, formula: Node) -> OutOfDomain:
+        """The error for the innermost part of a formula that gave no finite number."""
+        parts = [node for node in walk(formula) if node.args and node in self.known]
+        plain = ((node, numbers(as_array(self.known[node]))) for node in reversed(parts))
+        failed = (n for n, x in plain if isinstance(x, np.ndarray | float) and np.isnan(x).any())
+        error = OutOfDomain("this is undefined", (node := next(failed, formula)).place)
+        error.names = self.sheet.uses(node)
+        return error
+
     def met_kink(self, operands: list[Any]) -> None:
-        self.point.is_on_kink |= any(map(differentiation.is_tracked, operands))
+        if any(map(differentiation.is_tracked, operands)):
+            self.point.flaws.add("kink")
+
+    def computed(self, node: Node, value: Any) -> Any:
+        is_power_of_e = node.kind == "power" and node.args[0].text == "e"
+        if is_power_of_e or (node.kind == "call" and node.text in _EXPONENTIALS):
+            exponent = numbers(self.array(node.args[is_power_of_e]))
+            if np.max(np.abs(exponent)) > _LARGEST_EXPONENT:
+                self.point.flaws.add("range")
+        return super().computed(node, value)
+
+
+class _Spelling(_Recorder):
+    """Records so that the graph's formulas can be written in the sheet's terms.
+
+    A mask or an identity matrix would come out as its numbers, so each is a node with a label.
+    """
+
+    def _labelled(self, value: Any, text: str) -> Any:
+        node = differentiation.leaf(value)
+        node.label = text
+        return node
+
+    def _comparison(self, node: Node) -> Any:
+        mask = super()._comparison(node)
+        return (
+            mask if self.arguments else self._labelled(mask, f"({printer.plain(self.sheet, node)})")
+        )
+
+    def _call(self, node: Node) -> Any:
+        if node.text == "where" and len(node.args) == 3 and bare(node.args[0]).kind == "comparison":
+            mask, chosen, other = map(self.array, node.args)
+            if np.isfinite(numbers(chosen) + numbers(other)).all():
+                return mask * chosen + (1 - mask) * other
+        if node.text in ("tr", "trace") and len(node.args) == 1:
+            shape = shape_of(matrix := self.array(node.args[0]))
+            if len(shape) == 2 and shape[0] == shape[1]:
+                return np.sum(matrix * self._labelled(np.eye(shape[0]), f"eye({shape[0]})"))
+        return super()._call(node)
 
 
 class Scope(_AtPoint):
@@ -113,23 +163,23 @@ class Point:
         inputs: dict[str, Any],
         total: values.Work | None = None,
         jitter: np.random.Generator | None = None,
-        tracks_all: bool = False,
+        for_formulas: bool = False,
     ) -> None:
-        """With `tracks_all` even constants need a gradient, so that formulas keep their names."""
+        """With `for_formulas` even constants need a gradient, so that formulas keep their names."""
         self.sheet, self.inputs, self.jitter = sheet, inputs, jitter
         self.work = values.Work(total=total)
         self.work.add(sum(map(values.size_of, inputs.values())))
-        self.is_on_kink = False
+        self.flaws: set[str] = set()  # why the true gradients here may not be trusted
         self.values = dict(inputs)
         self.nodes: dict[str, Any] = {}
-        self._recorder = _Recorder(self)
+        self._recorder = (_Spelling if for_formulas else _Recorder)(self)
         self._gradients: dict[str, differentiation.Gradients] = {}
         self._derivatives: dict[str, Any] = {}
         self._bound: dict[Binding, Any] = {}
         for key, found in sheet.inputs.items():
             if key in sheet.graph_names:
                 is_data = found.domain in DISCRETE or (found.given is not None and found.fixed)
-                varies = key in sheet.variables or tracks_all or not is_data
+                varies = key in sheet.variables or for_formulas or not is_data
                 self._name_node(key, differentiation.leaf(inputs[key], requires_grad=varies))
         for key in sheet.definitions:
             if key in sheet.graph_names:
@@ -142,7 +192,7 @@ class Point:
         if not isinstance(value, np.ndarray | float):
             raise WorksheetError("this is no number or array", definition.formula.place)
         if np.isnan(value).any():
-            raise OutOfDomain(f"{self.sheet.spelled(key)} is no number", definition.formula.place)
+            raise self._recorder.first_undefined(definition.formula)
         promised = self.sheet.promised_shapes.get(key)
         if promised and promised.shape != shape_of(value):
             shapes = values.shape_text(promised.shape), values.shape_text(shape_of(value))
@@ -191,6 +241,8 @@ class Point:
             limit = limits.MAX_DERIVATIVE_ORDER
             raise WorksheetError(f"the limit is derivatives of order {limit}", node.place)
         of = self.recorded(what)
+        if values.size_of(of) == 1 and not np.isfinite(numbers(of)):
+            raise OutOfDomain("what is differentiated is infinite or no number", node.place)
         if what.kind == "name" and values.size_of(of) == 1 and not on_nodes:
             if what.text not in self._gradients:
                 self._gradients[what.text] = differentiation.backward(of, self.work)

@@ -85,7 +85,9 @@ class _Interpreter:
         links: dict[str, list[str]] = {}
         roots = [self.sheet.output or ""]
         for equation in equations:
-            links.setdefault(_target(equation), self.sheet.uses(equation.sides[1]))
+            key, read = _target(equation), self.sheet.uses(equation.sides[1])
+            is_update = key in read or equation.signs[0].value != "="
+            links.setdefault(key, [] if is_update else read)
             derivatives = (node for node in _nodes(equation) if node.kind == "derivative")
             roots += [key for node in derivatives for key in names_in(node.args[0])]
         used = {key for keys in links.values() for key in keys}

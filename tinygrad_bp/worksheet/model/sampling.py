@@ -18,10 +18,10 @@ from tinygrad_bp.worksheet.reading.source import WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import walk
 
 _SCALES = (1.0, 0.6, 1.6, 0.15, 1.0, 3.0, 0.8, 6.0)
-_ATTEMPTS = 120
+_ATTEMPTS = 200
 _FIRST_FRESH, _FIRST_EXTRA = 1000, 2000  # seeds, apart from those of the verdict's own points
 # Where values of both signs leave the model's domain, an input is drawn from a narrower range.
-_RANGES = ("any", "small", "unit", "large", "near")
+_RANGES = ("any", "small", "unit", "large", "huge", "negative", "near")
 
 
 def draw(found: Input, rng: np.random.Generator, scale: float, within: str = "any") -> Any:
@@ -41,8 +41,10 @@ def draw(found: Input, rng: np.random.Generator, scale: float, within: str = "an
         normal = rng.uniform(0.05, 0.95, shape)
     elif within == "near" and found.given is not None:
         normal = found.given * np.exp(normal / 10)
-    elif within == "large":
-        normal = 1 + 3 * np.exp(normal)
+    elif within in ("large", "huge"):
+        normal = (1 + np.exp(normal)) * (1 if within == "large" else 10 ** rng.uniform(0.5, 3))
+    elif within == "negative" and domain is None:
+        normal = -np.exp(normal)
     elif domain == "positive":
         normal = np.exp(normal / 2) * scale
     else:  # wide layers would saturate whatever follows them
@@ -59,7 +61,7 @@ class Points:
         self.work = values.Work(limits.MAX_WORK_IN_ALL)
         self._ranges: dict[str, str] = {}
         self._extra: list[Point | None] = []
-        self._kinks_are_unavoidable = False
+        self._unavoidable: set[str] = set()  # flaws that every point has, as in relu(relu(x))
         self.count = 24 if sheet.is_piecewise else 5  # each piece must have its turn
 
     @cached_property
@@ -92,8 +94,11 @@ class Points:
                 if self.work.done > self.work.limit / 2:
                     return
                 self._extra.append(self.try_sample(_FIRST_EXTRA + index, attempts=3))
-            if point := self._extra[index]:
+            if (point := self._extra[index]) and self.is_sound(point):
                 yield point
+
+    def is_sound(self, point: Point) -> bool:
+        return point.flaws <= self._unavoidable
 
     def try_sample(self, seed: int, **options: Any) -> Point | None:
         try:
@@ -126,19 +131,24 @@ class Points:
                 point = self._inside_domain(given | drawn)
             except OutOfDomain as error:
                 failure = error
-                if attempt >= 6:
-                    ranges = self._narrowed(list(free), attempt, rng)
+                if attempt >= 3:
+                    suspects = sheet.behind(error.names)
+                    ranges |= _narrowed(
+                        [k for k in free if k in suspects] or list(free), attempt, rng
+                    )
                 continue
             if seed < _FIRST_FRESH and not keep:
                 self._ranges = ranges
-            if not point.is_on_kink or self._kinks_are_unavoidable:
+            if self.is_sound(point):
                 return point
             kinked.append(point)
             if len(kinked) == 20:
                 break
         if kinked:
-            self._kinks_are_unavoidable |= not keep and len(kinked) == 20
-            return kinked[0]
+            best = min(kinked, key=lambda point: len(point.flaws))
+            if not keep and not domains and len(kinked) == 20:
+                self._unavoidable |= best.flaws
+            return best
         assert failure is not None
         if free:
             failure.cause += (
@@ -162,14 +172,6 @@ class Points:
         written |= {float(np.abs(value).max()) for value in given}
         return sorted({1.0} | {size for size in written if 1e-3 <= size <= 1e6})
 
-    @staticmethod
-    def _narrowed(keys: list[str], attempt: int, rng: np.random.Generator) -> dict[str, str]:
-        """First few inputs are narrowed, so that the others keep both signs; later all are."""
-        if attempt >= 40 and attempt % 2:
-            return dict.fromkeys(keys, _RANGES[1 + attempt // 2 % 4])
-        share = min(1.0, attempt / 40)
-        return {key: str(rng.choice(_RANGES[1:])) for key in keys if rng.random() < share}
-
     def _inside_domain(self, inputs: dict[str, Any]) -> Point:
         point = Point(self.sheet, inputs, self.work)
         scope = Scope(point, self.meanings)
@@ -182,3 +184,11 @@ class Points:
             if not np.isfinite(true).all():
                 raise OutOfDomain("this is infinite or no number", claim.subject.place)
         return point
+
+
+def _narrowed(keys: list[str], attempt: int, rng: np.random.Generator) -> dict[str, str]:
+    """Other ranges for inputs behind an undefined value: for one at first, later for all."""
+    within = str(rng.choice(_RANGES))
+    if attempt > 30 and attempt % 2 or not keys:
+        return dict.fromkeys(keys, within)
+    return {str(rng.choice(keys)): within}

@@ -6,6 +6,7 @@ import difflib
 import re
 from itertools import pairwise
 
+from tinygrad_bp.check.wording import listed
 from tinygrad_bp.worksheet import limits
 from tinygrad_bp.worksheet.model import library
 from tinygrad_bp.worksheet.model.sheet import Sheet
@@ -46,7 +47,11 @@ def unknown_name(sheet: Sheet, key: str, node: Node, inputs: list[str]) -> Works
     elif close := _closest(key, known):
         advice = f"Did you mean {sheet.spelled(close)}?"
     else:
-        advice = f"Define it above, or declare it as in `{name}: 3`; put remarks after #"
+        some = listed([sheet.spelled(other) for other in known], most=8)
+        advice = (
+            f"Did you mean one of {some}? " * bool(known)
+            + "Define a name before a derivative uses it, and put remarks after #"
+        )
     return WorksheetError(f"unknown name {name}. {advice}", node.place)
 
 

@@ -144,6 +144,10 @@ class _Settler:
     def _on_prime(self, token: Token) -> Token:
         return token.retyped("TRANSPOSE")
 
+    def _on_otimes(self, token: Token) -> Token:
+        cause = "⊗ has several readings: write outer(a, b), kron(A, B) or a ⊙ b"
+        raise WorksheetError(cause, token.span)
+
     def _on_ones(self, token: Token) -> Token:
         return token.retyped("NAME", syntax.ONES)
 

@@ -40,7 +40,7 @@ _STEM = re.compile(rf"d?(?:{_COMMAND}|Σ\d*)|{_LETTER}{_ALPHANUMERIC}*")
 _SUBSCRIPT = re.compile(rf"\\?_+(?:{_BRACED}|{_COMMAND}|{_ALPHANUMERIC}+)|[{SUBSCRIPTS}]+")
 _LAYER_NUMBER = re.compile(
     rf"""\^\{{[ ]*(?:\\left)?[(\[](?P<braced>{_LAYER})(?:\\right)?[)\]][ ]*
-         (?:\}}|(?=(?:T|\\top|\\intercal|\^T)[ ]*\}}))
+         (?:\}}|(?=\^?(?:T|\\top|\\intercal|\d)[ ]*\}}))
     | \^\[(?P<bare>{_LAYER})\] | ⁽(?P<raised>[{SUPERSCRIPTS}]+)⁾""",
     re.VERBOSE,
 )

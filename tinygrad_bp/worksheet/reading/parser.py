@@ -221,7 +221,7 @@ class _Builder(lark.visitors.Transformer_NonRecursive):
         return self._make("group", parts[1:2], parts, parts[0].value)
 
     def tuple(self, parts: list[Any]) -> Node:
-        return self._make("tuple", [parts[1], *parts[3]], parts)
+        return self._make("tuple", [parts[1], *parts[3]] if parts[2:] else [], parts)
 
     def brackets(self, parts: list[Any]) -> Node:
         rows = parts[1:-1:2]

@@ -128,6 +128,14 @@ def call(function: str, *args: Node, **keywords: Node) -> Node:
     return Node("call", (*args, *named), function)
 
 
+def sizes(shape: tuple[int, ...]) -> Node:
+    return number(shape[0]) if len(shape) == 1 else Node("tuple", tuple(map(number, shape)))
+
+
+def filled(function: Literal["zeros", "ones"], shape: tuple[int, ...]) -> Node:
+    return call(function, sizes(shape)) if shape else number(int(function == "ones"))
+
+
 def derivative(of: str, by: str) -> Node:
     return Node("derivative", (name(of), name(by)))
 

@@ -34,6 +34,7 @@ _SIZED = r"(?:\\(?:left|right|[bB]igg?[lr]?) *)?"
 _T = r"(?:T|⊤|\\top|\\intercal|\\(?:mathsf|mathrm|text|rm) ?(?:\{T\}|T))"
 _SPELLINGS = [
     ("SPACE", "", r" +|~|\\[,;:! ]|\\(?:left|right)\.|" + _commands("bf|rm|limits")),
+    ("NAME", "s_", r"(?:np\.)?s_(?=\[)"),
     ("GAP", "", _commands("q?quad")),
     ("ONES", "", r"\\(?:mathbf|boldsymbol|bm|vec) ?(?:\{1\}|1)(?:_\{?\w\}?)?"),
     ("NUMBER", "1", r"\\math(?:bb|bbm|ds)\{[1I]\}_?|(?<![\w.])1_(?=[{(\[])"),
@@ -67,7 +68,7 @@ _SPELLINGS = [
     ("TIMES", syntax.DIVIDED, r"\.?/|⊘|" + _commands("div|oslash")),
     ("TIMES", syntax.MATMUL, "@"),
     ("TIMES", syntax.DOT, "[·⋅×∙•]|" + _commands("cdot|times")),
-    ("TIMES", "⊗", "⊗|" + _commands("otimes")),
+    ("OTIMES", "", "⊗|" + _commands("otimes")),
     ("DOT", "", r"\."),
     ("SIGN", None, "[-+]"),
     ("LPAR", "(", _SIZED + r"\("),
@@ -87,7 +88,7 @@ _SYMBOL = re.compile("|".join(f"({pattern})" for _, _, pattern in _SPELLINGS))
 _STRING = re.compile(r"""(["'])([a-zA-Z,.>\- ]*)\1""")
 _MODULE = re.compile(r"(?:(?:np|numpy|jnp|torch|math|bp|F|scipy|special|linalg|random)\.)+(?!T\b)")
 _FUNCTION_COMMAND = re.compile(r"\\([a-zA-Z]+)")
-_LAYER_TRANSPOSE = re.compile(rf"\^?{_T} *\}}")
+_AFTER_LAYER = re.compile(rf"\^?(?:{_T}|(\d)) *\}}")
 _SUM_INDEX = re.compile(
     rf"(?:\\sum|[Σ∑])(?: *\\limits)? *(?:_\{{? *([a-zA-Z])[^{{}} ]*(?:[^{{}}]*\}})?"
     rf"|([{names.SUBSCRIPTS[12:]}])[{names.SUBSCRIPTS}₌]*)"
@@ -144,8 +145,9 @@ def _name(text: str, start: int, end: int) -> Iterator[Token]:
         key, stop = found
         yield Token("LIBRARY" if module else "NAME", key, start, stop)
         unclosed = text.count("{", start, stop) > text.count("}", start, stop)
-        if unclosed and (mark := _LAYER_TRANSPOSE.match(text, stop, end)):  # W^{[2]T}
-            yield Token("TRANSPOSE", "^T", stop, mark.end())
+        if unclosed and (mark := _AFTER_LAYER.match(text, stop, end)):  # W^{[2]T}, A^{[1]2}
+            kind, value = ("SUPERSCRIPT", mark[1]) if mark[1] else ("TRANSPOSE", "^T")
+            yield from _spelled_out(Token(kind, value, stop, mark.end()))
     elif command := _FUNCTION_COMMAND.match(text, start, end):
         yield Token("COMMAND", command[1], start, command.end())
     else:

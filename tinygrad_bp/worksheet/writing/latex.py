@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import re
 
+from tinygrad_bp.formulas.latex import LatexPrinter
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.reading import names
 from tinygrad_bp.worksheet.reading.syntax import DIVIDED, ONES, Node, bare, factors, product_of
 from tinygrad_bp.worksheet.writing.notation import LATEX
 from tinygrad_bp.worksheet.writing.printer import ATOM, SUM, Printer
 
-_GREEK = "|".join(sorted(set(names.GREEK.values()), key=len, reverse=True))
-_PARTS = re.compile(rf"(d??)({_GREEK}|[a-zA-Z])(hat|bar|tilde)?(\d*)")
+_ACCENTED = re.compile(r"(.*?)(?:(?<=.)(hat|bar|tilde))?")
 _SIGNS = {"<=": r"\le", ">=": r"\ge", "==": "=", "!=": r"\ne"}
 _SPECIAL = {ONES: r"\mathbf{1}", "inf": r"\infty", "Ellipsis": r"\dots"}
 
 
-def _word(key: str) -> str:
-    if parts := _PARTS.fullmatch(key):
-        differential, letter, accent, digits = parts.groups()
-        letter = letter if len(letter) == 1 else f"\\{letter} "
-        letter = f"\\{accent}{{{letter}}}" if accent else letter
-        return differential + letter + (f"_{{{digits}}}" if digits else "")
-    stem, digits = re.fullmatch(r"(.*?)(\d*)", key).groups()  # type: ignore[union-attr]
-    return rf"\mathrm{{{stem}}}_{{{digits}}}" if stem and digits else rf"\mathrm{{{key}}}"
+_symbol = LatexPrinter().label
 
 
 class _Typesetter(Printer):
@@ -34,12 +27,16 @@ class _Typesetter(Printer):
         if key in _SPECIAL:
             return _SPECIAL[key]
         if raised := self.sheet.reading.vocabulary.raised.get(key):
-            return f"{{{_word(raised[0])}}}^{{{_word(raised[1])}}}"
-        stem, _, subscript = map(names.key_of, self.sheet.spelled(key).partition("_"))
-        if subscript and stem + subscript == key and not _PARTS.fullmatch(key):
-            subscript = subscript.replace("minus", "-").replace("plus", "+")
-            return f"{{{_word(stem)}}}_{{{subscript if len(subscript) == 1 else _word(subscript)}}}"
-        return _word(key)
+            return f"{{{_symbol(raised[0])}}}^{{{_symbol(raised[1])}}}"
+        stem, _, subscript = self.sheet.spelled(key).partition("_")
+        stem, subscript = names.key_of(stem), names.key_of(subscript)
+        if not subscript or stem + subscript != key or subscript in ("hat", "bar", "tilde"):
+            stem, subscript = re.fullmatch(r"(.+?)(\d*)", key).groups()  # type: ignore[union-attr]
+        prefix = "d" if key in self.sheet.differentials else ""
+        stem, accent = _ACCENTED.fullmatch(stem.removeprefix(prefix)).groups()  # type: ignore[union-attr]
+        text = f"\\{accent}{{{_symbol(stem)}}}" if accent else _symbol(stem)
+        subscript = subscript.replace("minus", "-").replace("plus", "+")
+        return prefix + (f"{{{text}}}_{{{subscript}}}" if subscript else text)
 
     def _number(self, node: Node) -> str:
         digits, _, exponent = node.text.lower().partition("e")
@@ -69,8 +66,7 @@ class _Typesetter(Printer):
         return rf"\mathrm{{{node.text}}}{{=}}{self.text(node.args[0])}"
 
     def function(self, key: str) -> str:
-        is_symbol = key in self.sheet.functions and _PARTS.fullmatch(key)
-        return _word(key) if is_symbol else super().function(key)
+        return _symbol(key) if key in self.sheet.functions else super().function(key)
 
 
 def typeset(sheet: Sheet, subject: Node, formula: Node) -> str:

@@ -35,6 +35,7 @@ class Notation:
     derivative: str = "d{}/d{}"
     prefix: str = ""  # before NumPy's functions
     functions: dict[str, str] = field(default_factory=dict)  # as the author spells them
+    methods: frozenset[str] = frozenset()  # the functions written as in x.sum()
     is_latex: bool = False
     is_matlab: bool = False
 
@@ -55,7 +56,7 @@ LATEX = PLAIN.with_operators(
     is_latex=True,
 )
 _MATLAB = PLAIN.with_operators(
-    {ELEMENTWISE: " .* ", DIVIDED: " ./ ", MATMUL: " * ", DOT: " * "},
+    {ELEMENTWISE: " .* ", MATMUL: " * ", DOT: " * "},
     transpose="'",
     power=".^",
     is_matlab=True,
@@ -72,7 +73,8 @@ def notation_of(sheet: Sheet, line: Span, formula: Node) -> Notation:
     """The habits that the formula shows, then those of the sheet, then its dialect's."""
     source = sheet.reading.source
     mathematics = sheet.reading.masked[line.start : line.end]
-    if re.search(r"\\[a-zA-Z]", mathematics):
+    is_neutral = not re.search(r"[*@]|np\.|[^\0-~]", mathematics)
+    if re.search(r"\\[a-zA-Z]", sheet.reading.masked if is_neutral else mathematics):
         notation = replace(LATEX, is_matlab=sheet.reading.is_matlab)
     elif sheet.reading.is_matlab:
         notation = _MATLAB
@@ -90,13 +92,20 @@ def notation_of(sheet: Sheet, line: Span, formula: Node) -> Notation:
                 text = re.sub(r"\s+", " ", operator.written or "")
                 if not re.fullmatch(is_like, text) or re.search(r"&|\\\\|\.\.|\\ ", text):
                     continue
-                if written is formula or operator.kind in (ELEMENTWISE, MATMUL):
+                if written is formula or operator.kind in (ELEMENTWISE, MATMUL, "+", "-"):
                     operators |= _habit(operator.kind, text, notation)
             if node.span and node.args and node.args[0].span:
                 before = source[Span(node.span.start, node.args[0].span.start)]
                 after = source[Span(node.args[0].span.end, node.span.end)]
                 if node.kind == "call" and (head := re.fullmatch(r"([^()]+?)(\\left)?\(", before)):
                     functions[node.text] = head[1]
+                elif (
+                    node.kind == "call"
+                    and not before
+                    and after.endswith(")")
+                    and written is formula
+                ):
+                    marks["methods"] = frozenset({"sum", "mean", node.text})
                 elif node.kind == "transpose" and after and re.fullmatch(is_like, after):
                     marks["transpose"] = after if "{" in after or "}" not in after else "^T"
                 elif node.kind == "power" and after.strip().startswith("**"):

@@ -60,7 +60,10 @@ class Printer:
             return ATOM if self.notation.is_latex else QUOTIENT
         if (node.kind, node.text) == ("call", "outer") and self._writes_outer_as_product(node):
             return PRODUCT
-        if node.kind == "transpose" and self.notation.is_latex:
+        is_raised = (
+            node.kind == "name" and self.copies_source and "^" in self.sheet.spelled(node.text)
+        )
+        if is_raised or (node.kind == "transpose" and self.notation.is_latex):
             return POWER
         levels = {"comparison": ANYTHING, "sum": SUM, "product": PRODUCT, "either": PRODUCT}
         return (levels | {"power": POWER}).get(node.kind, ATOM)
@@ -137,7 +140,9 @@ class Printer:
         text = self.text(node.args[0], PRODUCT if node.args[0].kind == "product" else QUOTIENT)
         for position, (operator, factor) in enumerate(factors(node)[1:], 1):
             needs = OPEN_ENDED if position == len(node.args) - 1 else QUOTIENT
-            right = self.text(factor, POWER if operator.kind == DIVIDED else needs)
+            needs = POWER if operator.kind == DIVIDED else needs
+            is_as_written = node.origin is not None and node.origin.args[position] is factor
+            right = self.text(factor, ANYTHING if is_as_written and self.copies_source else needs)
             kind = self.operator_kind(node, position)
             if kind == "outer":
                 text = self.outer(text, factor)
@@ -189,7 +194,9 @@ class Printer:
         return f" {node.text} ".join(self.text(side, SUM) for side in node.args)
 
     def _derivative(self, node: Node) -> str:
-        return self.notation.derivative.format(*(self.text(arg, ATOM) for arg in node.args))
+        return self.notation.derivative.format(
+            *(self.text(arg, POWER if arg.kind == "name" else ATOM) for arg in node.args)
+        )
 
     def _writes_outer_as_product(self, node: Node) -> bool:
         is_mathematics = self.notation.operators[MATMUL].strip() != "@"
@@ -217,6 +224,11 @@ class Printer:
             return rf"\sqrt{{{self.text(bare(args[0]))}}}"
         if self.notation.is_matlab and [arg.text for arg in args[1:]] == ["axis", "keepdims"]:
             args = (args[0], number(int(args[1].args[0].text) + 1))
+        if node.text in self.notation.methods and args:
+            rest = ", ".join(map(self.text, args[1:]))
+            return (
+                f"{self.text(args[0], ATOM)}.{library.SPELLINGS.get(node.text, node.text)}({rest})"
+            )
         listed = ", ".join(self.text(bare(arg)) for arg in args)
         return self.function(node.text) + primes + self.bracketed(listed)
 
