@@ -35,8 +35,11 @@ def numbers(x: Any, is_gradient: bool) -> str:
     return table(["".join(map(entry, row)) for row in matrix], cellpadding=2)
 
 
-def heat_map(x: Any, is_gradient: bool) -> str:
-    """Gradients are coloured by sign, and values grey from smallest to largest."""
+def heat_map(x: Any, is_gradient: bool, fading: bool = False) -> str:
+    """Gradients are coloured by sign, and values grey from smallest to largest.
+
+    `fading` is for gradients that may shrink from step to step: the scale is logarithmic.
+    """
     matrix = _pooled(as_matrix(x))
     if not matrix.size:
         return text("empty", style.SMALL, style.SOFT_INK)
@@ -44,6 +47,11 @@ def heat_map(x: Any, is_gradient: bool) -> str:
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
 
     def colour(number: float) -> str:
+        if fading and np.isfinite(number):
+            if style.has_vanished(number):
+                return style.VANISHED
+            decades = np.log10(max(-low, high) / abs(number))
+            return style.tint(style.sign_colour(number), max(1 - decades / 5, 0.1))
         if is_gradient or not np.isfinite(number):
             return _colour(number, max(-low, high), 1)
         share = (number / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else 0.3

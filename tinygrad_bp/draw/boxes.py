@@ -14,11 +14,14 @@ from tinygrad_bp.draw.steps import Step
 
 LARGEST_FORMULA = 20  # in names, numbers and ops
 LARGEST_REPEATED = 10  # the slope of a nonlinear op repeats its argument
+LARGEST_ARGUMENT = 3  # of a module
 MOST_TERMS = 5  # a longer sum is written with an ellipsis
 
 # Readers look for these as boxes of their own.
 _LANDMARKS = {"sigmoid", "softplus", "gelu", "softmax", "log_softmax", "logsumexp", *COSTS}
 DATA_NAME = re.compile(r"(x|i|t|y|in|input|target|label)s?[\d_\[\],]*", re.IGNORECASE)
+WEIGHT_NAME = re.compile(r"(w|θ|theta|weight)s?(?![a-z]{3})", re.IGNORECASE)
+_PRODUCTS = (ops.multiply, ops.matmul)
 
 Kind = Literal["input", "parameter", "constant", "computed"]
 
@@ -44,7 +47,13 @@ class Box:
             multiplied = any(use.reader.op is ops.matmul for use in self.uses[:1])
             return "input" if step.label or fed or multiplied else "constant"
         is_argument = any(op.is_module and step.node in op.arguments for op in readers)
-        return "input" if is_argument or DATA_NAME.fullmatch(step.label or "") else "parameter"
+        if is_argument or DATA_NAME.fullmatch(step.label or ""):
+            return "input"
+        factors = [
+            x for use in self.uses[:1] if use.reader.op in _PRODUCTS for x in use.reader.inputs
+        ]
+        weights = [x for x in factors if x.op is None and WEIGHT_NAME.match(x.label or "")]
+        return "input" if weights and step not in weights else "parameter"
 
 
 @dataclass(slots=True, eq=False)
@@ -161,6 +170,8 @@ def _choose_roots(steps: list[Step]) -> set[Step]:
                 else:
                     too_long = not labelled and sizes[source] > LARGEST_REPEATED
                     too_long = too_long and _repeats_inputs(step)
+                if type(step.op) is Closed and step.op.is_module:
+                    too_long = sizes[source] > LARGEST_ARGUMENT
                 if _can_merge(source, step) and not too_long:
                     merged.append(source)
                 else:
@@ -190,10 +201,12 @@ def _choose_roots(steps: list[Step]) -> set[Step]:
 def _repeats_inputs(step: Step) -> bool:
     """Whether the op's slopes are written in its inputs."""
     op = step.op
+    if type(op) is Closed:
+        return op.name not in COSTS
     if op is ops.multiply or op is ops.divide:
         return not (step.inputs[1].is_number or (op is ops.multiply and step.inputs[0].is_number))
     is_linear = op in (ops.add, ops.subtract, ops.negative) or isinstance(op, ops.Linear)
-    return not (is_linear or _is_landmark(step, False) or type(op) is Closed)
+    return not (is_linear or _is_landmark(step, False))
 
 
 def _is_landmark(step: Step, labelled: bool) -> bool:

@@ -1,6 +1,7 @@
 """Calls of modules and composite functions: each becomes one step, or a frame around its steps."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import graph, ops
-from tinygrad_bp.draw.steps import Labels, Step, copy_graph, reachable
+from tinygrad_bp.draw.copying import copy_graph
+from tinygrad_bp.draw.labels import Labels
+from tinygrad_bp.draw.steps import Step, reachable
 from tinygrad_bp.formulas.term import post_order
 from tinygrad_bp.functions.costs import LOG_LOSS, LOG_LOSS_OF_LOGIT
 from tinygrad_bp.graph import Group, Node
@@ -150,21 +153,20 @@ def _choose_open(calls: list[Call], steps: list[Step], expand: bool | Collection
                 call = call.parent
             open_up(call)
 
-    # A model that only strings other modules together would be the whole picture.
-    modules: dict[Call | None, list[Call]] = {}
+    # A model that does little but string modules together would be the whole picture.
+    parts: dict[Call | None, list[Call]] = {}
     for call in calls:
-        if call.is_module:
-            modules.setdefault(call.parent, []).append(call)
-    level = modules.get(None, [])
-    while len(level) == 1 and _spans_several(level[0], modules):
-        open_up(level[0])
-        level = modules[level[0]]
-
-
-def _spans_several(model: Call, modules: dict[Call | None, list[Call]]) -> bool:
-    while len(parts := modules.get(model, [])) == 1:
-        model = parts[0]
-    return len(parts) > 1
+        parts.setdefault(call.parent, []).append(call)
+    own_steps = Counter(step.frame for step in steps if step.op)
+    modules = [call for call in parts.get(None, []) if call.is_module]
+    while len(modules) == 1:
+        (model,) = modules
+        modules = [call for call in parts.get(model, []) if call.is_module]
+        others = own_steps[model] + len(parts.get(model, [])) - len(modules)
+        if others > 2 * len(modules):
+            break
+        if len(modules) > 1:
+            open_up(model)
 
 
 def _close(result: Step, call: Call) -> Closed:
@@ -181,9 +183,8 @@ def _close(result: Step, call: Call) -> Closed:
         met = {x.node for x in outside}
         lost = [node for node in call.inputs if not node.flags and node not in met]
         arguments += [Step(node.value, label=node.label, node=node) for node in lost]
-        # A plain array in it is its own affair, unless it is the only input. One with more than
-        # three axes may be the patches of an image, which nobody would recognise.
-        arrays = [] if arguments else [x for x in arrays[:1] if len(x.shape) <= 3]
+        # A plain array in it is its own affair, unless it is the only input.
+        arrays = [] if arguments else arrays[:1]
     else:
         arrays = [x for x in arrays if x.value.dtype.kind == "f"]
     others = [x for x in outside if x.op or x.label or x.gradient is not None]
@@ -205,7 +206,6 @@ def _open_composites(steps: list[Step], expand: bool | Collection[str]) -> list[
     return reachable(opened)
 
 
-@np.errstate(all="ignore")
 def _body(step: Step) -> list[Step]:
     """The steps of an elementwise composite's body. The last is `step`, changed in place."""
     op: Any = LOG_LOSS if step.op is LOG_LOSS_OF_LOGIT else step.op

@@ -34,7 +34,7 @@ def card(stack: Stack, key: str, scale: Scale, marks: list[Mark], lit: bool | No
     if marks:
         look |= {"border": 3 if marks[0].is_cause else 2, "color": marks[0].colour}
     if first.step.is_number and len(stack.boxes) == 1:
-        return table([cell(text(style.number(first.step.value)))], cellpadding=4, **look)
+        return table([cell(text(style.number(first.step.value)))], cellpadding=5, width=30, **look)
 
     rows = [_heading(stack, lit is not False)]
     if stack.is_rest:
@@ -123,7 +123,12 @@ def _shown(items: list[Any], is_gradient: bool, lit: bool) -> str:
         x = np.array([arrays.peak(item) for item in items])
         extent = style.span(gathered(items))
     caption = cell(text(extent, SMALL), align="right")
-    return table([cell(arrays.heat_map(x, is_gradient), align="right"), caption])
+    return table(
+        [
+            cell(arrays.heat_map(x, is_gradient, is_gradient and len(items) > 1), align="right"),
+            caption,
+        ]
+    )
 
 
 def gathered(items: list[Any]) -> Any:

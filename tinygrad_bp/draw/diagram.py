@@ -61,8 +61,8 @@ class Diagram:
             )
         elif stacks:
             repeated = [stack for stack in stacks if stack.boxes[0].sources]
-            noun = self.folding.noun if repeated else "leaves"
-            parts = [f"{title(x)} ({len(x.boxes):,} {noun})" for x in repeated or stacks]
+            parts = [f"{title(x)} ({len(x.boxes):,} {self.folding.noun})" for x in repeated]
+            parts = parts or [f"{sum(len(x.boxes) for x in stacks):,} leaves, stacked by their use"]
             notes.append(f"Folded, from {self.node_count:,} nodes: {listed(parts)}.")
             if repeated:
                 notes.append(
@@ -84,6 +84,8 @@ def title(stack: Stack) -> str:
     names = [box.name for box in stack.boxes]
     if stack.is_rest:
         return "the rest"
+    if stack.is_mixed:
+        return "parameters"
     if (label := stack.boxes[0].step.label) and stack.boxes[-1].step.label == label:
         return names[0]
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} … {names[-1]}"
@@ -97,6 +99,8 @@ def make_diagram(
     start = None if wrt is None else _find(wrt, steps)
     for step in filter(None, [start, *claims]):
         step.kept = True
+    for step, found in claims.items():
+        step.label = step.label or found[0].name  # what the report calls it
     if expand is True:
         _require_room(len(steps))
     steps = arrange_calls(steps, expand)
@@ -165,6 +169,7 @@ def _name(folding: Folding) -> None:
     labels: Counter[str] = Counter()
     names = Names(filter(None, (box.step.label for x in folding.stacks for box in x.boxes)))
     for stack in folding.stacks:
+        is_mixed = stack.is_mixed
         for box in stack.boxes:
             if label := box.step.label:
                 labels[label] += 1
@@ -172,8 +177,8 @@ def _name(folding: Folding) -> None:
             elif not box.uses:
                 box.name = names.fresh("out")
             elif not box.step.is_number:
-                letter = _letter(box)
-                alone = letter in "xy" and len(stack.boxes) == 1
+                letter = "p" if is_mixed else _letter(box)
+                alone = letter in ("x", "y", "patches") and len(stack.boxes) == 1
                 box.name = names.fresh(letter) if alone else names.numbered(letter)
 
 
@@ -181,6 +186,8 @@ def _letter(box: Box) -> str:
     if box.step.op is not None:
         return "v"
     kind, reader = box.kind, box.uses[0].reader.op
+    if reader.name == "Conv2d" and box.step.node is None:
+        return "patches"  # NumPy has cut up a plain image before the graph saw it
     if kind != "parameter":
         return "c" if kind == "constant" else "y" if reader.name in COSTS else "x"
     if type(reader) is Closed and len(reader.body) < 100:

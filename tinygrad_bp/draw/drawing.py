@@ -1,23 +1,27 @@
 """`draw`, and the `Drawing` that it returns."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+import gc
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import graphviz
+import numpy as np
 
 from tinygrad_bp.check.report import Report
+from tinygrad_bp.draw.copying import copy_graph
 from tinygrad_bp.draw.diagram import make_diagram
 from tinygrad_bp.draw.graph_view import GraphView
+from tinygrad_bp.draw.labels import labels_from
 from tinygrad_bp.draw.layers import layers_of
 from tinygrad_bp.draw.network_tour import network_tour
 from tinygrad_bp.draw.network_view import NetworkView
 from tinygrad_bp.draw.neurons import find_network
 from tinygrad_bp.draw.page import Tour, page
 from tinygrad_bp.draw.render import render, svg_text
-from tinygrad_bp.draw.steps import copy_graph, labels_from
+from tinygrad_bp.draw.steps import Step
 from tinygrad_bp.errors import TraceError, UnsupportedError
 from tinygrad_bp.graph import Node, Variable
 
@@ -27,7 +31,7 @@ SUFFIXES = (".svg", ".png", ".pdf", ".dot", ".html")
 class Drawing:
     """A picture of a graph. Changes to `.dot` show in `.svg` and in saved files."""
 
-    def __init__(self, dot: graphviz.Digraph, tour: Callable[[], Tour]) -> None:
+    def __init__(self, dot: graphviz.Digraph, tour: Tour) -> None:
         self.dot = dot
         self._tour = tour
         self._rendered = ("", "")
@@ -36,13 +40,13 @@ class Drawing:
     def svg(self) -> str:
         source = self.dot.source
         if self._rendered[0] != source:
-            self._rendered = source, svg_text(source)
+            self._rendered = source, svg_text(self.dot)
         return self._rendered[1]
 
     @property
     def html(self) -> str:
         """The interactive page."""
-        return page(self.svg, self._tour())
+        return page(self.svg, self._tour)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the format that the suffix names: .svg, .png, .pdf, .dot or .html."""
@@ -52,7 +56,7 @@ class Drawing:
                 f"cannot tell a format from {str(path)!r}: end it in {', '.join(SUFFIXES)}"
             )
         if suffix in (".png", ".pdf"):
-            content = render(self.dot.source, suffix[1:])
+            content = render(self.dot, suffix[1:])
         else:
             content = (self.dot.source if suffix == ".dot" else getattr(self, suffix[1:])).encode()
         Path(path).write_bytes(content)
@@ -86,20 +90,37 @@ def draw(
         expand = {expand} if isinstance(expand, str) else set(expand)
     else:
         expand = bool(expand)
-    steps = copy_graph(output.node, labels_from(labels))
-    if view == "graph":
+    with _collector_paused(), np.errstate(all="ignore"):
+        steps = copy_graph(output.node, labels_from(labels))
+        if view == "network":
+            return _draw_network(steps, wrt, report)
         picture = GraphView(make_diagram(steps, wrt, expand, report))
-        return Drawing(picture.dot(), picture.tour)
+        return Drawing(picture.dot(), picture.tour())
 
+
+def _draw_network(steps: list[Step], wrt: Any, report: Report | None) -> Drawing:
     network = find_network(steps)
-    layers, sources = layers_of(network), {step: step.inputs for step in steps}
+    layers = layers_of(network)
+    sources = {step: step.inputs for step in steps}  # before the diagram rearranges them
     diagram = make_diagram(steps, wrt, False, report)
     lit = {diagram.start.step} if diagram.start else set()
     for step in steps if lit else ():
         if not lit.isdisjoint(sources[step]):
             lit.add(step)
-    neurons = NetworkView(layers, network.calls, diagram, lit)
-    return Drawing(neurons.dot(), partial(network_tour, neurons))
+    picture = NetworkView(layers, network.calls, diagram, lit)
+    return Drawing(picture.dot(), network_tour(picture))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would search the growing copy of a large graph again and again, for half of the time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 def _check_arguments(output: Any, wrt: Any, view: str, labels: Any, report: Any) -> None:

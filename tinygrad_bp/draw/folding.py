@@ -7,11 +7,12 @@ ways are tried from the one that keeps most detail to the one that keeps least.
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from tinygrad_bp.draw.boxes import Box, Use, role
 from tinygrad_bp.draw.calls import Closed
+from tinygrad_bp.formulas.term import post_order
 
 
 class Size(NamedTuple):
@@ -36,6 +37,12 @@ class Stack:
     boxes: list[Box] = field(default_factory=list)
     index: int = 0
     is_rest: bool = False  # it stands for all that was left out
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it holds a module's parameters of all shapes, and no copies of one thing."""
+        first = self.boxes[0]
+        return bool(_module_of(first)) and any(box.form != first.form for box in self.boxes)
 
 
 @dataclass
@@ -142,12 +149,12 @@ def _one_after_another(boxes: list[Box], start: Keys, shared: set[Box]) -> Keys:
     known: dict[Hashable, int] = {}
     weights = [tuple([use.source for use in box.sources if use.source in shared]) for box in boxes]
     own = [known.setdefault(pair, len(known)) for pair in zip(start, weights, strict=True)]
-    keys: Keys = list(own)
-    for box in boxes:
-        if box.sources and not weights[box.index]:
-            sources = [own[use.source.index] for use in box.sources]
-            if own[box.index] not in sources:
-                keys[box.index] = (own[box.index], *sources)
+    sources = [[own[use.source.index] for use in box.sources] for box in boxes]
+    looping = {key for key, before in zip(own, sources, strict=True) if key in before}
+    keys: Keys = [
+        key if used or key in looping else (key, *before)
+        for key, used, before in zip(own, weights, sources, strict=True)
+    ]
     return _with_leaves(boxes, keys, shared)
 
 
@@ -179,19 +186,21 @@ def _stacked(boxes: list[Box], keys: Keys, pinned: set[Box], least: int, noun: s
         stacks[key].boxes.append(box)
         stack_of.append(stacks[key])
 
-    def moment(stack: Stack) -> tuple[int, int]:
-        """When the stack is complete. Leaves come just before the first stack that uses them."""
-        first = stack.boxes[0]
-        if stack.is_rest:
-            return -1, 0
-        if first.sources or not first.uses:
-            return stack.boxes[-1].index, len(boxes)
-        return min(stack_of[use.target.index].boxes[-1].index for use in first.uses), first.index
-
-    ordered = sorted(stacks.values(), key=moment)
+    ordered = _in_order(stack_of)
     for index, stack in enumerate(ordered):
         stack.index = index
     return Folding(ordered, stack_of, noun)
+
+
+def _in_order(stack_of: list[Stack]) -> list[Stack]:
+    """Each stack after its sources, but for the edge that closes a loop; leaves just in time."""
+
+    @cache
+    def sources(stack: Stack) -> list[Stack]:
+        found = {stack_of[use.source.index]: None for box in stack.boxes for use in box.sources}
+        return sorted(found, key=lambda source: (not source.is_rest, not source.boxes[0].sources))
+
+    return post_order(stack_of[-1], sources)
 
 
 def _cut_short(boxes: list[Box], pinned: set[Box]) -> Folding:

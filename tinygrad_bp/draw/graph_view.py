@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import graphviz
-import numpy as np
 
-from tinygrad_bp.draw import arrays, cards, legend, paths, style, wording
+from tinygrad_bp.draw import cards, legend, paths, style, wording
 from tinygrad_bp.draw.boxes import Use
 from tinygrad_bp.draw.calls import Call, Closed
 from tinygrad_bp.draw.diagram import Diagram, title
@@ -55,11 +54,11 @@ def _describe(edge: Edge) -> None:
         flows = [use.pull_back(use.target.step.gradient) for use in uses]
     else:
         flows = [use.source.step.gradient for use in uses]
-    edge.flow = flows[0] if len(flows) == 1 else np.array([arrays.peak(flow) for flow in flows])
+    edge.flow = flows[0] if len(flows) == 1 else cards.gathered(flows)
     if edge.source.is_rest or edge.target.is_rest:
         return
-    if len({use.source.form for use in uses}) > 1 and not uses[0].source.sources:
-        return  # a module's parameters, each with a rule of its own
+    if edge.source.is_mixed:
+        return  # each has a rule of its own
     edge.formula = wording.local_derivative(uses[0])
     if measured and all((slopes := [use.slope() for use in uses])[i] is not None for i in (0, -1)):
         edge.numbers = style.span(cards.gathered([x for x in slopes if x is not None]))
@@ -113,7 +112,10 @@ class GraphView:
         look["arrowsize"] = f"{0.75 - 0.06 * float(look['penwidth']):.2f}"
         if label := _edge_label(edge, lit, look["color"]):
             look["label"] = f"<{label}>"
-        if edge.source.boxes[0].sources:  # the line of computation runs straight
+        feeding = [
+            e.source for e in self.edges if e.target is edge.target and e.source.boxes[0].sources
+        ]
+        if feeding == [edge.source]:  # the main line of the computation runs straight
             look["weight"] = "4"
         ends = [f"n{edge.source.index}", f"n{edge.target.index}"]
         if edge.source.index > edge.target.index:  # into the next step of a folded loop
@@ -158,9 +160,12 @@ class GraphView:
 
 
 def _frame_of(stack: Stack) -> Call | None:
-    """Data comes from outside, though only the inside of a module may have met it."""
+    """A leaf stands beside the boxes that use it, which keeps its edges short."""
     box = stack.boxes[0]
-    return None if stack.is_rest or box.kind == "input" else box.step.frame
+    frames = {use.target.step.frame for use in box.uses}
+    if stack.is_rest:
+        return None
+    return frames.pop() if len(frames) == 1 and not box.sources else box.step.frame
 
 
 def _frame(call: Call, number: int) -> graphviz.Digraph:

@@ -1,102 +1,146 @@
-"""Graphviz's layered layout, changed in one way: a label sits on its edge, and not beside it.
+"""Graphviz's layered layout, changed in two ways.
 
-Among many edges, a label at the side could belong to either neighbour. So a copy of the graph is
-laid out in which each label is a node halfway along its edge, and the two halves are joined again.
+A label sits on its edge, as one beside it could belong to either neighbour. So a copy of the graph
+is laid out in which each label is a node halfway along its edge, and the halves are joined again.
+And as the result depends much on the order of the nodes, a small graph is tried in several.
 """
 
 import math
-from typing import Any
+from itertools import combinations
+from random import Random
+from typing import Any, NamedTuple
 
+import graphviz
 import pygraphviz
 
 ARROW = 7  # points
+MOST_RETRIED = 60  # nodes
+
+Point = tuple[float, float]
 
 
-def laid_out(source: str) -> Any:
+class Pieces(NamedTuple):
+    """An edge in the copy. An unlabelled one has only `first`, and a loop only `label`."""
+
+    first: Any = None
+    label: Any = None
+    second: Any = None
+
+
+def laid_out(dot: graphviz.Digraph) -> Any:
     """The graph with a place for everything, for Graphviz's `nop2` to draw."""
-    graph = pygraphviz.AGraph(string=source)
+    graph = pygraphviz.AGraph(string=dot.source)
     if graph.graph_attr.get("layout"):  # it has its places, or the user chose another engine
         return graph
-    copy = pygraphviz.AGraph(string=source)
-    sides = ("w", "e") if graph.graph_attr.get("rankdir") == "LR" else ("n", "s")
-    frames = [(frame, set(frame.nodes())) for frame in _frames(copy)]
-    pieces = [
-        _split(copy, edge, f"label {number}", sides, frames)
-        for number, edge in enumerate(_edges(copy))
-    ]
-    copy.layout("dot")
+    trial = min((_Trial(dot, order, graph) for order in _orders(graph)), key=_Trial.cost)
 
     for node in graph.nodes():
-        node.attr["pos"] = copy.get_node(node).attr["pos"]
-    for frame, placed in zip([graph, *_frames(graph)], [copy, *_frames(copy)], strict=True):
+        node.attr["pos"] = trial.copy.get_node(node).attr["pos"]
+    for frame, placed in zip(_frames(graph), _frames(trial.copy), strict=True):
         frame.graph_attr.update({key: placed.graph_attr.get(key) or "" for key in ("bb", "lp")})
-    for edge, (first, label, second) in zip(_edges(graph), pieces, strict=True):
+    for edge in graph.edges():
+        first, label, second = trial.pieces[tuple(edge)].pop(0)
         if label is None:
             edge.attr.update(pos=first.attr["pos"], lp=first.attr.get("lp") or "")
-        elif first is None:
-            edge.attr.update(pos=_loop(copy.get_node(edge[0]), label, sides), lp=label.attr["pos"])
         else:
-            edge.attr.update(
-                pos=_joined(first.attr["pos"], second.attr["pos"]), lp=label.attr["pos"]
-            )
+            route = trial.loop(edge[0], label) if first is None else _joined(first, second)
+            edge.attr.update(pos=route, lp=label.attr["pos"])
     return graph
 
 
-def _edges(graph: Any) -> list[Any]:
-    # Only the iterator's own edges tell parallel edges without keys apart.
-    return list(graph.edges_iter())
+def _orders(graph: Any) -> list[list[str]]:
+    written = graph.nodes()
+    if len(written) > MOST_RETRIED:
+        return [written]
+    orders = [written, written[::-1]]
+    if graph.number_of_edges() >= len(written):  # no tree, so edges may cross
+        shared_last = sorted(written, key=graph.out_degree)
+        orders += [shared_last, shared_last[::-1]]
+        orders += [Random(seed).sample(written, len(written)) for seed in range(2)]
+    return orders
 
 
 def _frames(graph: Any) -> list[Any]:
-    """All subgraphs, outer ones first."""
+    """The graph and all its subgraphs, outer ones first."""
     found = [graph]
     for frame in found:
         found += sorted(frame.subgraphs(), key=lambda inner: inner.name or "")
-    return found[1:]
+    return found
 
 
-def _split(graph: Any, edge: Any, name: str, sides: tuple[str, str], frames: list[Any]) -> Any:
-    tail, head = edge
-    label = edge.attr.get("label") or ""
-    if not label.startswith("<table"):
-        edge.attr["minlen"] = "2"  # as long as the edges that have a label between their ends
-        return edge, None, None
-    around = [frame for frame, nodes in frames if tail in nodes and head in nodes]
-    (around[-1] if around else graph).add_node(name, label=f"<{label}>")
-    look = {key: edge.attr.get(key) or "" for key in ("penwidth", "arrowsize", "weight")}
-    back = edge.attr.get("dir") == "back"
-    pygraphviz.graphviz.agdeledge(graph.handle, edge.handle)
-    if tail == head:  # beside its box; Graphviz's own loops push the next layer far away
-        graph.get_node(name).attr["label"] = (
-            f'<<table border="0"><tr><td cellpadding="8">{label}</td></tr></table>>'
+class _Trial:
+    """One layout of the copy. Points are (along the flow, across it)."""
+
+    def __init__(self, dot: graphviz.Digraph, order: list[str], graph: Any) -> None:
+        reordered = dot.copy()
+        reordered.clear(keep_attrs=True)
+        for name in order:
+            reordered.node(name)
+        reordered.body += dot.body
+        self.copy = pygraphviz.AGraph(string=reordered.source)
+        self.written = graph.nodes()
+        direction = graph.graph_attr.get("rankdir") or "TB"
+        self.sides = {"LR": "we", "RL": "ew", "BT": "sn"}.get(direction, "ns")
+        self.frames = [(frame, set(frame.nodes())) for frame in _frames(self.copy)]
+        self.pieces: dict[tuple[str, ...], list[Pieces]] = {}
+        for number, edge in enumerate(self.copy.edges()):
+            self.pieces.setdefault(tuple(edge), []).append(self._split(edge, f"label {number}"))
+        self.copy.layout("dot")
+
+    def _split(self, edge: Any, name: str) -> Pieces:
+        tail, head = edge
+        copy, label = self.copy, edge.attr.get("label") or ""
+        if not label.startswith("<table"):
+            edge.attr["minlen"] = "2"  # as long as the edges that have a label between their ends
+            return Pieces(edge)
+        look = {key: edge.attr.get(key) or "" for key in ("penwidth", "arrowsize", "weight")}
+        back = edge.attr.get("dir") == "back"
+        pygraphviz.graphviz.agdeledge(copy.handle, edge.handle)
+        frame = [frame for frame, nodes in self.frames if tail in nodes and head in nodes][-1]
+        if tail == head:  # beside its box; Graphviz's own loops push the next layer far away
+            padded = f'<<table border="0"><tr><td cellpadding="8">{label}</td></tr></table>>'
+            frame.add_node(name, label=padded, shape="plain")
+            copy.add_edge(name, head, minlen="0", weight="50")
+            return Pieces(label=copy.get_node(name))
+        frame.add_node(name, label=f"<{label}>", shape="plain")
+        copy.add_edge(tail, name, headport=self.sides[0], dir="back" if back else "none", **look)
+        copy.add_edge(name, head, tailport=self.sides[1], dir="none" if back else "forward", **look)
+        return Pieces(copy.get_edge(tail, name), copy.get_node(name), copy.get_edge(name, head))
+
+    def _turned(self, x: float, y: float) -> Point:
+        return (x, y) if self.sides in ("we", "ew") else (y, x)
+
+    def _centre(self, name: str) -> Point:
+        return self._turned(*map(float, self.copy.get_node(name).attr["pos"].split(",")))
+
+    def cost(self) -> float:
+        """How far the edges stray sideways, and how many boxes are out of the written order."""
+        centres = {name: self._centre(name) for name in self.copy.nodes()}
+        detours = sum(abs(centres[a][1] - centres[b][1]) for a, b in self.copy.edges())
+        forwards = -1 if self.sides in ("we", "ew") else 1  # Graphviz's y runs upwards
+        pairs = combinations([centres[name] for name in self.written], 2)
+        return detours + 15 * sum(a[0] == b[0] and forwards * (a[1] - b[1]) > 0 for a, b in pairs)
+
+    def loop(self, name: str, label: Any) -> str:
+        """A spline that leaves a box at its front, passes through the label and enters its back."""
+        box = self.copy.get_node(name)
+        (half, across), (label_half, _) = (
+            self._turned(36 * float(node.attr["width"]), 36 * float(node.attr["height"]))
+            for node in (box, label)
         )
-        graph.add_edge(name, head, minlen="0", weight="50")
-        return None, graph.get_node(name), None
-    graph.add_edge(tail, name, headport=sides[0], dir="back" if back else "none", **look)
-    graph.add_edge(name, head, tailport=sides[1], dir="none" if back else "forward", **look)
-    return graph.get_edge(tail, name), graph.get_node(name), graph.get_edge(name, head)
+        (x, y), top = self._centre(box), self._centre(label)[1]
+        y += math.copysign(max(across - 16, 0), top - y)
+        wide = max(half, label_half - 8) + 22
+        points = [(-half, y), (half, y), (wide, y), (wide, top), (half / 2, top), (0, top)]
+        points += [(0, top), (-half / 2, top), (-wide, top), (-wide, y), (-half - ARROW, y)]
+        forwards = 1 if self.sides in ("we", "sn") else -1
+        turned = [self._turned(x + forwards * offset, y) for offset, y in points]
+        return "e," + " ".join(f"{x:.1f},{y:.1f}" for x, y in turned)
 
 
-def _loop(box: Any, label: Any, sides: tuple[str, str]) -> str:
-    """A spline that leaves a box at its front, passes through the label and enters at its back."""
-    order = slice(None, None, 1 if sides[0] == "w" else -1)  # to (along the flow, across it)
-
-    def measure(node: Any) -> tuple[list[float], list[float]]:
-        centre = [float(x) for x in node.attr["pos"].split(",")]
-        return centre[order], [36 * float(node.attr[key]) for key in ("width", "height")][order]
-
-    ((x, y), (half, across)), ((_, top), (label_half, _)) = measure(box), measure(label)
-    y += math.copysign(max(across - 16, 0), top - y)
-    half, wide = (length * (order.step or 1) for length in (half, max(half, label_half - 8) + 26))
-    tip = half + math.copysign(ARROW, half)
-    points = [(-half, y), (half, y), (wide, y), (wide, top), (half / 2, top), (0, top), (0, top)]
-    points += [(-half / 2, top), (-wide, top), (-wide, y), (-tip, y)]
-    return "e," + " ".join("{:.1f},{:.1f}".format(*(x + dx, y)[order]) for dx, y in points)
-
-
-def _joined(first: str, second: str) -> str:
+def _joined(first: Any, second: Any) -> str:
     """One spline from two, in Graphviz's notation: the arrows' tips, then the control points."""
-    before, after = first.split(), second.split()
+    before, after = first.attr["pos"].split(), second.attr["pos"].split()
     tips = [word for word in before + after if word[0] in "se"]
     before, after = ([word for word in half if word not in tips] for half in (before, after))
     return " ".join([*tips, *before, before[-1], after[0], *after])

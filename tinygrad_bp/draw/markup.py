@@ -27,6 +27,7 @@ def _escaped(line: str) -> str:
 
 
 def clipped(words: str, most: int = LONGEST_NAME) -> str:
+    words = printable(words)
     return words if len(words) <= most else words[: most - 1] + "…"
 
 

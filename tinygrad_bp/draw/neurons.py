@@ -1,6 +1,5 @@
 """Finding a layered network in a graph: weighted sums, and which of them feeds which."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_bp import ops
-from tinygrad_bp.draw.boxes import DATA_NAME
+from tinygrad_bp.draw.boxes import DATA_NAME, WEIGHT_NAME
 from tinygrad_bp.draw.steps import Step
 from tinygrad_bp.errors import GraphError
 from tinygrad_bp.formulas.term import post_order
 
-_WEIGHT_NAME = re.compile(r"w|θ|theta", re.IGNORECASE)
 _ACTIVATIONS = ("sigmoid", "tanh", "relu", "softplus", "gelu")
 
 
@@ -145,7 +143,7 @@ def _split_products(neurons: list[Neuron], origin: dict[Step, Any]) -> None:
 
     def likeness(step: Step) -> tuple[bool, bool]:
         label = rearrangement(step)[-1].label
-        return _is_parameter(step), bool(label and _WEIGHT_NAME.match(label))
+        return _is_parameter(step), bool(label and WEIGHT_NAME.match(label))
 
     habit = None
     for neuron in reversed(neurons):

@@ -83,17 +83,21 @@ def _recurrence(diagram: Diagram) -> str:
     stacks = [
         [box for box in stack.boxes if box in diagram.on_paths] for stack in diagram.folding.stacks
     ]
-    stacks = sorted(filter(None, stacks), key=lambda boxes: -boxes[0].index)
+    # The last of several steps starts the recurrence, and the one before it stands for the rest.
+    lasts = [
+        [boxes.pop()] for boxes in stacks if len(boxes) > 1 and diagram.folding.noun == "steps"
+    ]
+    stacks = sorted(filter(None, stacks + lasts), key=lambda boxes: -boxes[-1].index)
     rows = []
     for place, boxes in enumerate(stacks):
         if len(stacks) > MOST_LINES and MOST_LINES // 2 <= place < len(stacks) - MOST_LINES // 2:
             if place == MOST_LINES // 2:
                 rows.append(cell(text("⋮"), align="right"))
             continue
-        formula, numbers = chain_rule(boxes[0], diagram.output)
-        alike = f"   and likewise for {len(boxes) - 1:,} more" if len(boxes) > 1 else ""
+        formula, numbers = chain_rule(boxes[-1], diagram.output)
+        alike = f"   and likewise back to {boxes[0].name}" if len(boxes) > 1 else ""
         rows.append(
-            cell(text(wording.delta(boxes[0]), tag="b"), align="right")
+            cell(text(wording.delta(boxes[-1]), tag="b"), align="right")
             + cell(text(f" = {clipped(formula, 110)}"), align="left")
             + cell(text(f"  {numbers}{alike}", colour=SOFT_INK), align="left")
         )

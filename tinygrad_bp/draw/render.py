@@ -26,10 +26,10 @@ def new_graph(**attributes: str) -> graphviz.Digraph:
     )
 
 
-def render(source: str, file_format: str) -> bytes:
+def render(dot: graphviz.Digraph, file_format: str) -> bytes:
     with _graphviz_lock:
         _load_fonts()
-        graph = laid_out(source)
+        graph = laid_out(dot)
         if file_format == "png":
             graph.graph_attr.update(dpi=PNG_DPI, size=PNG_INCHES)
         picture: bytes = graph.draw(format=file_format, prog="nop2")  # a `layout` attribute wins
@@ -56,7 +56,8 @@ def _load_fonts() -> None:
 _TIDYING = [
     (r"<!--.*?-->\n?|<title>[^<]*</title>\n?|</?a\b[^>]*>\n?", ""),
     (r'<g id="(?:a_)?([^"]*)"', r'<g data-id="\1"'),  # ids would clash between pictures on a page
-    (r'(<text) xml:space="preserve"(?: text-anchor="start")?', r"\1"),
+    (r'(<text[^>]*) text-anchor="start"', r"\1"),
+    (r'<text xml:space="preserve"([^>]*>(?:[^< ]+ )*[^< ]+<)', r"<text\1"),
     (rf'(<text[^>]*) font-family="{style.FONT}"', r"\1"),
     (
         r'<polygon (fill="[^"]*") stroke="none" points="(\S+),(\S+) \2,(\S+) (\S+),\4 \5,\3 \2,\3"',
@@ -64,14 +65,14 @@ _TIDYING = [
     ),
     (
         r"<svg\s",
-        f'<svg font-family="{style.FONT}" xml:space="preserve" style="max-width:100%;height:auto" ',
+        f'<svg font-family="{style.FONT}" style="max-width:100%;height:auto" ',
     ),
 ]
 
 
-def svg_text(source: str) -> str:
+def svg_text(dot: graphviz.Digraph) -> str:
     """SVG that is fit both for a file and for a place inside a page."""
-    svg = render(source, "svg").decode()
+    svg = render(dot, "svg").decode()
     svg = svg[svg.index("<svg") :]
     for pattern, replacement in _TIDYING:
         svg = re.sub(pattern, replacement, svg, flags=re.DOTALL)

@@ -4,14 +4,15 @@ from functools import reduce
 from typing import Any
 
 from tinygrad_bp import ops
+from tinygrad_bp.draw import style
 from tinygrad_bp.draw.boxes import MOST_TERMS, Box, Use
-from tinygrad_bp.draw.calls import Closed
+from tinygrad_bp.draw.calls import COSTS, Closed
 from tinygrad_bp.draw.markup import clipped
 from tinygrad_bp.draw.steps import Step
 from tinygrad_bp.formulas import Steps
-from tinygrad_bp.formulas.printing import Printer
+from tinygrad_bp.formulas.printing import ATOM, POWER, Piece, Printer
 from tinygrad_bp.formulas.simplify import simplified, substitute
-from tinygrad_bp.formulas.term import ONE, ZERO, name, notation, post_order
+from tinygrad_bp.formulas.term import ONE, ZERO, Term, name, notation, post_order
 from tinygrad_bp.functions.costs import LOG_LOSS, LOG_LOSS_OF_LOGIT
 from tinygrad_bp.graph import NEEDS_GRAD, Group, Node
 from tinygrad_bp.graph.storage import ArrayNode
@@ -20,14 +21,35 @@ LONGEST_BODY = 40  # steps of a call that are worth reading for its formulas
 LONGEST_OPENED = 48  # letters; a call with a longer formula goes by its name
 LONGEST_SLOPE = 64
 
+_REARRANGING = (ops.reshape, ops.transpose, ops.windows, ops.overlap_add)
+
 
 class _Printer(Printer):
-    digits = 3
+    def magnitude(self, value: float) -> Piece:
+        return Piece(style.number(value))
 
     def label(self, text: str) -> str:
         # The boxes show which names there are, so only one that looks like a formula needs quotes.
         is_plain = not any(sign in text for sign in " +-*/")
         return clipped(text, 24) if is_plain else super().label(clipped(text, 24))
+
+    def _array_op(self, term: Term, args: list[Piece]) -> Piece:
+        """The boxes show the shapes, so a formula need not spell out how it arrives at them."""
+        op, rank = term.op, len(term.shape)
+        if op is ops.transpose and term.params["axes"] == (*range(rank - 2), rank - 1, rank - 2):
+            return Piece(f"{self.within(args[0], ATOM)}ᵀ", POWER)
+        if op is ops.broadcast_to and term.args[0].shape:
+            return self.call("broadcast", [args[0].text])
+        if op in _REARRANGING:
+            inner = args[0].text
+            if term.args[0].op in _REARRANGING and inner.endswith(")"):
+                return Piece(f"rearrange({inner.partition('(')[2]}")
+            return self.call(op.name, [inner])
+        return super()._array_op(term, args)
+
+    def keywords(self, term: Term) -> list[str]:
+        words = super().keywords(term)
+        return [word for word in words if not word.startswith(("keepdims=", "shape="))]
 
 
 _print = _Printer()
@@ -36,11 +58,17 @@ _print = _Printer()
 def formula(box: Box) -> str:
     """The box in terms of its sources."""
     op = box.step.op
-    if type(op) is Closed and len(op.body) <= LONGEST_BODY:
+    if type(op) is Closed and (op.is_module or op.name in COSTS) and _is_readable(op):
         opened = _print(_Excerpt(box, opened=True).step.formula)
         if len(opened) <= LONGEST_OPENED:
             return opened
     return _print(_Excerpt(box, opened=False).step.formula)
+
+
+def _is_readable(call: Closed) -> bool:
+    """The name of a convolution, for one, says more than its reshapes and transposes."""
+    is_short = len(call.body) <= LONGEST_BODY
+    return is_short and sum(step.op in _REARRANGING for step in call.body) <= 2
 
 
 def local_derivative(use: Use, upstream: str = "", longest: int = LONGEST_SLOPE) -> str:
@@ -51,7 +79,7 @@ def local_derivative(use: Use, upstream: str = "", longest: int = LONGEST_SLOPE)
     shape = use.target.step.shape
     upstream = upstream or ("δ" if shape else "")
     calls = [step.op for step, _ in use.path() if type(step.op) is Closed]
-    if all(len(call.body) <= LONGEST_BODY for call in calls):
+    if all(map(_is_readable, calls)):
         excerpt = _Excerpt(use.target, opened=True, focus=use)
         shares = excerpt.step.backward(name(upstream, shape) if upstream else ONE)
         terms = [term for source, term in shares if source is excerpt.focus]
