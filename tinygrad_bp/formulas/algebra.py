@@ -32,6 +32,8 @@ def factorise(*factors: tuple[Term, int]) -> Product:
         op, args = term.op, term.args
         if op is ops.multiply or op is ops.divide:
             stack += [(args[1], power if op is ops.multiply else -power), (args[0], power)]
+        elif op is ops.broadcast_to:
+            stack.append((args[0], power))
         elif op is ops.negative:
             coefficient *= -1 if power % 2 else 1
             stack.append((args[0], power))

@@ -13,7 +13,7 @@ from tinygrad_bp.ops import Op
 
 # In names, numbers and ops. Both keep the length of a derivation linear in the graph.
 LONGEST_FORMULA = 48
-LONGEST_CALL = 6  # the slope of a call repeats the call
+LONGEST_CALL = 6  # the slope of a call or a power repeats it
 
 
 def _greek_name(letter: str) -> str:
@@ -119,7 +119,8 @@ def _needing_names(order: list[Node], named: set[Node]) -> set[Node]:
             continue
         size = 1 + max(len(node.inputs), 2) + sum(sizes.get(x, 1) - 1 for x in inputs[node])
         for source in sorted(inputs[node], key=lambda x: -sizes.get(x, 1)):
-            if size > LONGEST_FORMULA and sizes.get(source, 1) > 2:
+            is_long_base = node.op is ops.power and sizes.get(source, 1) > LONGEST_CALL
+            if is_long_base or (size > LONGEST_FORMULA and sizes.get(source, 1) > 2):
                 named.add(source)
                 size -= sizes.pop(source) - 1
         if uses[node] > 1 or (size > LONGEST_CALL and _is_call(node)):

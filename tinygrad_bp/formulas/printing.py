@@ -5,7 +5,6 @@ from typing import Any, ClassVar, NamedTuple
 
 from tinygrad_bp import ops
 from tinygrad_bp.formulas.term import DELTA, NAME, NUMBER, SOFTMAXES, Term, subterms
-from tinygrad_bp.ops import scans
 from tinygrad_bp.ops.op import Shape
 
 # How tightly a piece of text holds together.
@@ -124,8 +123,6 @@ class Printer:
         elif term.op in SOFTMAXES.values() and params["axis"] in ((rank - 1,), ()):
             if rank < 2 or term.shape[-1] > 1:  # a column's softmax would be taken to run down it
                 del params["axis"]
-        elif term.op in (scans.cumsum, scans.cumprod, scans.reduce_prod) and rank > 1:
-            params["axis"] = -1
         if isinstance(axis := params.get("axis"), tuple) and len(axis) == 1:
             params["axis"] = axis[0]
         return [self.literal(f"{key}={_parameter(key, x)}") for key, x in params.items()]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,7 @@ from tinygrad_bp.formulas.derivation import Derivation
 from tinygrad_bp.formulas.naming import GREEK, Names
 from tinygrad_bp.formulas.printing import Piece, visible
 from tinygrad_bp.formulas.sheet_notation import SheetPrinter, array_literal
-from tinygrad_bp.formulas.term import Term, subterms
-from tinygrad_bp.graph import FUNCTIONS
+from tinygrad_bp.formulas.term import DELTA, NAME, NUMBER, Term, delta, subterms
 from tinygrad_bp.transforms.custom import CustomOp
 
 # Entries written out. A larger input is declared by its shape, and so gets random values.
@@ -22,13 +21,23 @@ LARGEST_VARIABLE = 100
 MOST_ENTRIES = 10_000
 LONGEST_NAME = 40
 
-_KEYWORDS = ("output", "inf", "nan", "none", "true", "false", "ellipsis", "np", "numpy", "def")
-_CALLS = ("abs", "ones", "zeros", "outer", "logsumexp")
+_RESERVED = (
+    *("output", "inf", "nan", "none", "true", "false", "ellipsis", "np", "numpy", "def"),
+    *("abs", "ones", "zeros"),  # printed for ops of other names
+)
+_LEAVES = (NAME, NUMBER, DELTA)
 
 
 def worksheet(derivation: Derivation) -> str:
-    _refuse_custom_ops(derivation.definitions.values())
-    names, deltas = _identifiers(derivation)
+    used = _ops(derivation)
+    for op in used:
+        if isinstance(op, CustomOp):
+            raise UnsupportedError(
+                f"{visible(op.name)} is a custom op, and a worksheet can call only built-in "
+                "functions. Write it with NumPy's functions, or use .text or .latex; "
+                "bp.gradcheck checks a custom op's rules."
+            )
+    names, deltas = _identifiers(derivation, [op.name for op in used if op not in _LEAVES])
     printer = SheetPrinter(names.__getitem__, lambda of: Piece(deltas[of]))
     output = names[derivation.output]
 
@@ -40,51 +49,54 @@ def worksheet(derivation: Derivation) -> str:
         variable = gradient.variable
         lines += [f"{names[x]} = {printer(term)}" for x, term in gradient.abbreviations.items()]
         sides = [deltas[variable]] if variable in deltas else []
-        sides.append(f"d{output}/d{names[variable]}")
+        # No point could test a δ that is infinite, so it is only defined.
+        is_finite = np.isfinite(derivation.deltas[delta(variable)]).all()
+        is_claim = is_finite or gradient.is_wanted
+        if is_claim:
+            sides.append(f"d{output}/d{names[variable]}")
         sides.append("".join(printer.signed([printer.piece(x) for x in gradient.summands])))
-        if gradient.cancelled:
+        if gradient.cancelled and is_claim:
             sides.append(printer(gradient.cancelled))
         lines.append(" = ".join(sides))
     return "\n".join(lines) + "\n"
 
 
-def _refuse_custom_ops(formulas: Iterable[Term]) -> None:
-    for formula in formulas:
-        for part in subterms(formula):
-            if isinstance(part.op, CustomOp):
-                raise UnsupportedError(
-                    f"{visible(part.op.name)} is a custom op, and a worksheet can call only "
-                    "built-in functions. Write it with NumPy's functions, or use .text or .latex; "
-                    "bp.gradcheck checks a custom op's rules."
-                )
+def _ops(derivation: Derivation) -> list[ops.Op]:
+    formulas = list(derivation.definitions.values())
+    for gradient in derivation.gradients:
+        formulas += [*gradient.summands, *gradient.abbreviations.values()]
+    return list(dict.fromkeys(part.op for formula in formulas for part in subterms(formula)))
 
 
-def _identifiers(derivation: Derivation) -> tuple[dict[Term, str], dict[Term, str]]:
+def _identifiers(
+    derivation: Derivation, functions: list[str]
+) -> tuple[dict[Term, str], dict[Term, str]]:
     """What the sheet calls each name and each δ. To a sheet, a_1 and a1 are one name."""
-    functions = {_key(name).lower() for name in (*FUNCTIONS, *ops.PRIMITIVES, *_KEYWORDS, *_CALLS)}
+    reserved = {_key(word).lower() for word in (*functions, *_RESERVED)}
     short = [name for gradient in derivation.gradients for name in gradient.abbreviations]
     wishes = {x: _in_ascii(x.text) for x in (*derivation.inputs, *derivation.definitions, *short)}
     keys = Names()
 
     def claim(wish: str) -> str:
-        key = _key(wish)
-        return wish if key.lower() not in functions and keys.fresh(key) == key else renamed(key)
+        key = given = _key(wish)
+        # Beside W, a sheet takes dW for its gradient.
+        while key in keys.taken or key.lower() in reserved or _is_gradient_of(key, keys.taken):
+            key = keys.numbered(given)
+            keys.taken.remove(key)
+        keys.taken.add(key)
+        return wish if key == given else key
 
-    def renamed(key: str) -> str:
-        while (new := keys.numbered(key)).lower() in functions:
-            pass
-        return new
-
-    # Labels that can stay as they are choose first. dW would be a gradient, and dx/dy a derivative.
-    wishes = {x: f"v{wish}" if _reads_as_derivative(wish) else wish for x, wish in wishes.items()}
-    chosen = {x: claim(wishes[x]) for x in sorted(wishes, key=lambda x: wishes[x] != x.text)}
+    # Labels that can stay as they are choose first, and W before dW.
+    order = sorted(wishes, key=lambda x: (wishes[x] != x.text, len(_key(wishes[x]))))
+    chosen = {name: claim(wishes[name]) for name in order}
     names = {name: chosen[name] for name in wishes}
     used = [x.variable for x in derivation.gradients if x.variable in derivation.definitions]
     return names, {variable: claim(f"delta_{names[variable]}") for variable in used}
 
 
-def _reads_as_derivative(name: str) -> bool:
-    return name.startswith("d") and len(name) > 1
+def _is_gradient_of(key: str, taken: set[str]) -> bool:
+    """Whether `key` and a name that is taken are W and dW, in either order."""
+    return f"d{key}" in taken or (key.startswith("d") and key[1:] in taken)
 
 
 def _key(name: str) -> str:

@@ -6,11 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from tinygrad_bp import ops
 from tinygrad_bp.formulas.naming import is_leaf, sources
 from tinygrad_bp.formulas.printing import ATOM, POWER, Piece, Printer
 from tinygrad_bp.formulas.scope import ELIDED
 from tinygrad_bp.formulas.steps import Steps
-from tinygrad_bp.formulas.term import ONE, Term, post_order
+from tinygrad_bp.formulas.term import NAME, ONE, Term, post_order
 from tinygrad_bp.graph import Node
 
 
@@ -39,6 +40,11 @@ class SheetPrinter(Printer):
     def delta(self, of: Term) -> Piece:
         return self._delta(of)
 
+    def _array_op(self, term: Term, args: list[Piece]) -> Piece:
+        if term.op is ops.gather and len(args) == 2 and term.args[0].op is not NAME:
+            args = [*args, Piece("...")]  # a sheet takes f(x)[i] for a product
+        return super()._array_op(term, args)
+
     def power(self, base: Piece, exponent: Piece) -> Piece:
         return Piece(f"{self.within(base, ATOM)}**{self.within(exponent, ATOM)}", POWER)
 
@@ -47,7 +53,7 @@ class SheetPrinter(Printer):
 
 
 def _in_full(number: float) -> str:
-    return "(0*inf)" if number != number else repr(number).removesuffix(".0")
+    return "(inf - inf)" if number != number else repr(number).removesuffix(".0")
 
 
 def array_literal(value: object) -> str:

@@ -73,7 +73,11 @@ def has_own_name(op: Composite) -> bool:
 
 
 def verbatim(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape) -> Term:
-    """An op as its author wrote it."""
+    """An op as its author wrote it, unless it does nothing, as some inside library functions do."""
+    if (op is ops.divide or (op is ops.multiply and args[1].shape)) and unspread(args[1]) == ONE:
+        return spread(args[0], shape)
+    if op is ops.reshape and args[0].shape == shape:
+        return args[0]
     if op in _TRANSPARENT or (op.rearranges and not args[0].shape):
         return spread(args[0], shape)
     return Term(_PLAIN_FORM.get(op, op), args, params, shape)
@@ -82,6 +86,8 @@ def verbatim(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape)
 def simplified(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Term:
     if op in _TRANSPARENT:
         return args[0]
+    if op is ops.chain and args[1].op is NUMBER and not math.isfinite(args[1].value):
+        return spread(ZERO, args[0].shape)  # its value wherever it is finite
     op = _PLAIN_FORM.get(op, op)
     shape = result_shape(op, args, params)
     if isinstance(op, Elementwise):  # broadcasting moves outwards, where it mostly vanishes
@@ -95,12 +101,28 @@ def simplified(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Term:
         return spread(_sum(x, params, shape), shape)
     if op is ops.reshape:
         return _reshape(x, shape)
-    if op is ops.transpose and x.op is ops.transpose:
-        params = {"axes": tuple(x.params["axes"][axis] for axis in params["axes"])}
-        args = x.args
-    if op is ops.transpose and params["axes"] == tuple(range(len(shape))):
-        return args[0]
+    if op is ops.matmul or op is ops.transpose:
+        return _with_scalars_in_front(op, args, params, shape)
     return Term(op, args, params, shape)
+
+
+def _with_scalars_in_front(
+    op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape
+) -> Term:
+    parts = [algebra.split(arg, lambda factor: not factor.shape) for arg in args]
+    arrays = [spread(array, arg.shape) for (_, array), arg in zip(parts, args, strict=True)]
+    result = Term(op, arrays, params, shape) if op is ops.matmul else _transpose(*arrays, **params)
+    return spread(algebra.multiply(*[(scalar, 1) for scalar, _ in parts], (result, 1)), shape)
+
+
+def _transpose(x: Term, axes: Shape) -> Term:
+    if x.op is ops.transpose:
+        x, axes = x.args[0], tuple(x.params["axes"][axis] for axis in axes)
+    if axes == tuple(range(len(axes))):
+        return x
+    if x.op is ops.matmul and all(len(matrix.shape) == 2 for matrix in x.args):
+        return Term(ops.matmul, [_transpose(matrix, axes) for matrix in reversed(x.args)])
+    return Term(ops.transpose, (x,), {"axes": axes}, tuple(x.shape[axis] for axis in axes))
 
 
 def _elementwise(op: Elementwise, args: list[Term]) -> Term:
@@ -138,12 +160,15 @@ def _reshape(x: Term, shape: Shape) -> Term:
     x = x.args[0] if x.op is ops.reshape else x
     if x.shape == shape:
         return x
-    coefficient, powers = algebra.factorise((x, 1))
-    if x not in powers and all(factor.shape in ((), x.shape) for factor in powers):
-        # Factor by factor, so that each can still cancel.
-        factors = [(_reshape(y, shape) if y.shape else y, n) for y, n in powers.items()]
-        scale = algebra.written(algebra.Product(coefficient, {}))
-        return spread(algebra.multiply((scale, 1), *factors), shape)
+    outer, inner = algebra.split(x, lambda factor: not factor.shape)
+    if outer != ONE:
+        return spread(
+            algebra.multiply((outer, 1), (_reshape(spread(inner, x.shape), shape), 1)), shape
+        )
+    is_fraction_of_sum = x.op is ops.divide and x.args[1].op is ops.reduce_sum
+    if is_fraction_of_sum and all(part.shape in ((), x.shape) for part in x.args):
+        # The slope of a logsumexp, whose denominator is to meet its exponentials.
+        return Term(ops.divide, [_reshape(part, shape) if part.shape else part for part in x.args])
     if x.op is ops.reduce_sum:
         kept = {"axis": x.params["axis"], "keepdims": True}
         if result_shape(x.op, x.args, kept) == shape:

@@ -132,6 +132,8 @@ class Step:
             if total.op is ops.reduce_sum:
                 total = simplified(total.op, total.args, total.params)
             return simplified(op, [total, args[1]], {})
+        if node.group and op is ops.multiply and args[1] == ONE:  # a norm's guard against overflow
+            return args[0]
         if isinstance(op, Composite) and not has_own_name(op):
             symbols = [Symbol(arg, self.steps.scope) for arg in args]
             return spread(op(*symbols).term, shape_of(node.out))

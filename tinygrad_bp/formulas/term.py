@@ -89,7 +89,7 @@ def result_shape(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Shape:
     if isinstance(op, Elementwise):
         shapes = {arg.shape for arg in args if arg.shape}
         return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
-    if "shape" in params:
+    if isinstance(op, ops.Linear) and "shape" in params:
         return tuple(params["shape"])
     if op is ops.gather:
         rest = args[0].shape[len(args) - 1 :]
