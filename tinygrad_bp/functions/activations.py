@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_bp import ops
+from tinygrad_bp.functions.arguments import Axes, axes_of, constant, floating, kept_shape, reshaped
 from tinygrad_bp.graph import group, implements, operand
-from tinygrad_bp.ops import Composite, chain, erfc, exp, log1p, where
+from tinygrad_bp.ops import Composite, chain, erfc, exp, log, log1p, where
 
 SIGMOID = Composite("sigmoid", lambda x: 1 / (1 + exp(-x)), display=lambda out, x: out * (1 - out))
 SIGMOID.remembered = True  # so that its cross-entropy can reach the logits, also under no_grad
@@ -70,7 +70,7 @@ def gelu(x: Any, approximate: bool = False) -> Any:
 @implements("softmax")
 @group
 def softmax(x: Any, axis: Any = -1) -> Any:
-    shifted, _, axes = _shifted(x, axis)
+    shifted, axes = _below_peak(x, axis)
     weights = exp(shifted)
     return weights / ops.reduce_sum(weights, axis=axes, keepdims=True)
 
@@ -78,33 +78,58 @@ def softmax(x: Any, axis: Any = -1) -> Any:
 @implements("log_softmax")
 @group
 def log_softmax(x: Any, axis: Any = -1) -> Any:
-    shifted, _, axes = _shifted(x, axis)
-    return shifted - _LOG(ops.reduce_sum(exp(shifted), axis=axes, keepdims=True))
+    shifted, axes = _below_peak(x, axis)
+    return shifted - _log_total(shifted, axes, keepdims=True)
 
 
 @group
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """log Σ eˣ, without overflow."""
-    shifted, peak, axes = _shifted(x, axis)
-    total = _LOG(ops.reduce_sum(exp(shifted), axis=axes, keepdims=keepdims))
-    return total + (peak if keepdims else ops.reshape(peak, shape=total.shape))
+    x = floating(x)
+    axes = axes_of(x, axis)
+    peak = _peak(constant(x), axes)
+    total = _log_total(_SHIFT_TO_INFINITY(x, peak), axes, keepdims)
+    return total + reshaped(peak, ops.shape_of(total))
 
 
-# A row that is masked with -inf throughout has the sum 0, which is no cause for a warning.
-_LOG = Composite("log", lambda x: ops.log(x))
-_FINITE_OR_ZERO = Composite("finite_or_zero", lambda x: where(ops.isfinite(x), x, 0))
+def _peak(x: Any, axes: Axes) -> Any:
+    if not x.size:
+        return np.zeros(kept_shape(x, axes), x.dtype)
+    return ops.reduce_max(x, axis=axes, keepdims=True)
 
 
-def _shifted(x: Any, axis: Any) -> tuple[Any, Any, tuple[int, ...]]:
-    """`x` minus its largest entry. The shift cancels in the result, so it is a constant."""
-    x = operand(x)
-    x = x if isinstance(x, ops.Operand) else np.asarray(x, np.result_type(x, 0.0))
-    axes = (
-        tuple(range(x.ndim)) if axis is None or not x.ndim else normalize_axis_tuple(axis, x.ndim)
-    )
-    axes = tuple(sorted(axes))
-    if x.size:
-        peak = _FINITE_OR_ZERO(ops.reduce_max(ops.detach(x), axis=axes, keepdims=True))
-    else:
-        peak = np.zeros([1 if i in axes else n for i, n in enumerate(x.shape)], x.dtype)
-    return x - peak, peak, axes
+def _shift(x: Any, peak: Any) -> Any:
+    return x - where(peak == -math.inf, 0, peak)  # a row may be masked with -inf throughout
+
+
+_SHIFT = Composite("shift", _shift)
+_SHIFT_TO_INFINITY = Composite(
+    "shift", lambda x, peak: where(x == math.inf, ops.pin(x, 0), _shift(x, peak))
+)
+
+
+def _below_peak(x: Any, axis: Any) -> tuple[Any, Axes]:
+    """`x` minus its largest entry.
+
+    The shift cancels in the result, yet it stays in the graph. That makes the largest entry's
+    gradient minus the sum of the others', which is accurate where 1 - p has rounded to 0.
+    """
+    x = floating(x)
+    axes = axes_of(x, axis)
+    return _SHIFT(x, _peak(x, axes)), axes
+
+
+# A row that is masked throughout has the sum 0, which is no cause for a warning.
+_LOG = Composite("log", lambda x: log(x))
+_LOG_NEAR_ONE = Composite(
+    "log", lambda total, others: where(abs(total - 1) < 0.5, log1p(others), log(total))
+)
+
+
+def _log_total(shifted: Any, axes: Axes, keepdims: bool) -> Any:
+    """log Σ eˣ. Its value comes from a sum without the peak's 1, which swallows small terms."""
+    weights = exp(shifted)
+    total = ops.reduce_sum(weights, axis=axes, keepdims=keepdims)
+    small = constant(weights)
+    others = ops.reduce_sum(small * (small < 1), axis=axes, keepdims=keepdims)
+    return ops.pin(_LOG(total), _LOG_NEAR_ONE(constant(total), others))

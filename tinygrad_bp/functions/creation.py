@@ -8,7 +8,7 @@ import numpy as np
 from tinygrad_bp import ops
 from tinygrad_bp.functions.arguments import array, composed, floating, reshaped, typed
 from tinygrad_bp.functions.joining import arrays_of
-from tinygrad_bp.graph import Tensor, implements, operand
+from tinygrad_bp.graph import Tensor, implements
 
 
 def _writable(x: Any) -> Any:
@@ -96,7 +96,7 @@ def logspace(
 def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
-    start, stop = operand(start), operand(stop)
+    start, stop = (typed(array(end), np.float64) for end in (start, stop))
     sign = ops.sign(start)
     powers = logspace(ops.log10(start * sign), ops.log10(stop * sign), num, endpoint)
     return typed(np.moveaxis(powers * sign, 0, axis), dtype)

@@ -41,9 +41,15 @@ def _skipping_nan(op: ops.Op) -> Callable[[Any, Any], Any]:
     return lambda x, y: where(isnan(y), x, where(isnan(x), y, op(x, y)))
 
 
-composite("logaddexp", lambda x, y: _log_of_sum(x, y, lambda d: ops.log1p(ops.exp(d))))
 composite(
-    "logaddexp2", lambda x, y: _log_of_sum(x, y, lambda d: ops.log1p(ops.exp2(d)) / math.log(2))
+    "logaddexp",
+    lambda x, y: _log_of_sum(x, y, lambda d: ops.log1p(ops.exp(d))),
+    display=lambda out, x, y: [ops.exp(x - out), ops.exp(y - out)],
+)
+composite(
+    "logaddexp2",
+    lambda x, y: _log_of_sum(x, y, lambda d: ops.log1p(ops.exp2(d)) / math.log(2)),
+    display=lambda out, x, y: [2 ** (x - out), 2 ** (y - out)],
 )
 composite("sinc", _sinc)
 composite("fmax", _skipping_nan(ops.maximum))

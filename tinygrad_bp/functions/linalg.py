@@ -136,8 +136,11 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-1
         return ops.pinv(a, rtol=float(rtol))
     # The rule takes what is cut off to be zero, so make it zero.
     _, values, vh = svd(a, False)
-    kept = ops.where(_significant(constant(values), rtol)[..., None], vh, 0)
-    return ops.pinv(a @ kept.mT @ kept, rtol=max(float(np.min(rtol)), 8 * _noise_level(a)))
+    kept, nonzero = (_significant(constant(values), bar) for bar in (rtol, 8 * _noise_level(a)))
+    basis = ops.where(kept[..., None], vh, 0)
+    is_cut = np.any(nonzero & ~kept, -1)[..., None, None]
+    a = ops.where(is_cut, a @ basis.mT @ basis, a)
+    return ops.pinv(a, rtol=float(np.min(rtol)))
 
 
 @implements("linalg.matrix_rank")
@@ -159,7 +162,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, ...]:
     # A trace has one shape for all values, so there a deficient rank does not empty the residuals.
     if a.shape[0] <= a.shape[1] or (not isinstance(rank, ops.Operand) and rank < a.shape[1]):
         residuals = residuals[:0]
-    return x, residuals, rank, svdvals(a)
+    return x, residuals, rank.astype(np.int32), svdvals(a)
 
 
 @composed("linalg.matrix_power")

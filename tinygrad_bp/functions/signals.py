@@ -92,7 +92,7 @@ def _sampled_slope(f: Any, spacing: Any, order: int) -> Any:
     return concatenate((first, inner, last), -1)
 
 
-@composed("trapezoid", "trapz")
+@composed("trapezoid")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = array(y)
     axis = normalize_axis_index(axis, y.ndim)

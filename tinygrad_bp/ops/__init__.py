@@ -34,7 +34,7 @@ from tinygrad_bp.ops.error_function import erf, erfc
 from tinygrad_bp.ops.expression import evaluate
 from tinygrad_bp.ops.extremes import reduce_max, reduce_min
 from tinygrad_bp.ops.factorisations import cholesky, eig, eigh, qr, svd
-from tinygrad_bp.ops.indexing import embed, gather, index, last_write, put, scatter
+from tinygrad_bp.ops.indexing import assemble, embed, gather, index, last_write, put, scatter
 from tinygrad_bp.ops.linalg import det, det_sign, inv, inv_or_inf, log_abs_det, pinv, solve
 from tinygrad_bp.ops.linear import (
     Linear,

@@ -16,7 +16,7 @@ import numpy as np
 from tinygrad_bp.ops.arithmetic import chain, detach
 from tinygrad_bp.ops.extremes import reduce_max
 from tinygrad_bp.ops.indexing import embed, index
-from tinygrad_bp.ops.linalg import inv_or_inf, product
+from tinygrad_bp.ops.linalg import inv, inv_or_inf, product
 from tinygrad_bp.ops.linear import concatenate, reduce_sum, reshape
 from tinygrad_bp.ops.logic import indicator, logical_and, logical_not, logical_or, where
 from tinygrad_bp.ops.op import Rule, Shape
@@ -156,10 +156,6 @@ def _svd_rule(gradients: Any, factors: Any, only_vectors: Any) -> Any:
     return result
 
 
-def _mirrored_lower(x: Any) -> Any:
-    return where(np.tri(x.shape[-1], dtype=bool), x, swap(x))
-
-
 def _qr_rule(gradients: Any, factors: Any, only_vectors: Any) -> Any:
     rows, columns = factors[0].shape[-2], factors[1].shape[-1]
     rank = min(rows, columns)
@@ -175,13 +171,19 @@ def _qr_rule(gradients: Any, factors: Any, only_vectors: Any) -> Any:
 
 
 def _square_qr_rule(q: Any, g_q: Any, r: Any, g_r: Any) -> Any:
-    middle = _mirrored_lower(product(r, swap(g_r)) - product(swap(g_q), q))
-    return product(g_q + product(q, middle), swap(inv_or_inf(r)))
+    inside = product(swap(q), g_q)
+    mixing = product(r, swap(g_r)) - swap(inside)
+    turning = where(np.tri(r.shape[-1], k=-1, dtype=bool), mixing - swap(mixing), 0)
+    # A dependent column has no direction of its own: its gradient is infinite, unless it is unused.
+    dependent = indicator(r == 0, r) * _eye(r)
+    solved = product(g_q + product(q, turning - inside), swap(inv(r + dependent)))
+    return product(q, g_r) + solved + product(solved, chain(dependent, math.inf))
 
 
 def _cholesky_rule(g: Any, out: Any, a: Any) -> Any:
-    inverse = inv_or_inf(out)
-    return product(swap(inverse), _mirrored_lower(product(swap(out), g)) / 2, inverse)
+    inverse, inner = inv(out), product(swap(out), g)
+    mirrored = where(np.tri(a.shape[-1], dtype=bool), inner, swap(inner))
+    return product(swap(inverse), mirrored / 2, inverse)
 
 
 def _svd_shapes(m: int, n: int, full: bool) -> list[Shape]:

@@ -9,6 +9,7 @@ import numpy as np
 from tinygrad_bp.ops.arithmetic import chain
 from tinygrad_bp.ops.elementwise import align_batched
 from tinygrad_bp.ops.linear import reduce_sum, reshape
+from tinygrad_bp.ops.logic import where
 from tinygrad_bp.ops.op import Op, shape_of
 from tinygrad_bp.ops.product import chain_matmul, swap
 from tinygrad_bp.ops.scans import OnLastAxes, products_of_others
@@ -115,16 +116,12 @@ def _cofactors_along(a: Any, direction: Any) -> Any:
 
 
 def _third_derivative(g: Any, out: Any, a: Any, direction: Any) -> Any:
-    """Of the determinant. It alone needs an invertible matrix."""
-    eye, inverse = np.eye(a.shape[-1], dtype=a.dtype), inv(a)
-
-    def trace(x: Any) -> Any:
-        return reduce_sum(x * eye, axis=(x.ndim - 2, x.ndim - 1), keepdims=True)
-
-    p, q = product(inverse, direction), product(inverse, g)
-    both = product(p, q)
-    terms = (trace(p) * trace(q) - trace(both)) * eye - trace(q) * p - trace(p) * q
-    return _per_matrix(det(a)) * swap(product(terms + both + product(q, p), inverse))
+    """The determinant is linear in each row, so a step along `g` replaces one row at a time."""
+    n = a.shape[-1]
+    replaced = np.eye(n, dtype=bool).reshape(n, n, 1)
+    g, a, direction = (reshape(x, shape=(*x.shape[:-2], 1, n, n)) for x in (g, a, direction))
+    terms = cofactors_along(where(replaced, g, a), where(replaced, 0, direction))
+    return reduce_sum(where(replaced, 0, terms), axis=(terms.ndim - 3,), keepdims=False)
 
 
 det: Op = OnLastAxes("det", np.linalg.det, lambda g, out, a: chain(_per_matrix(g), cofactors(a)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_bp.ops.arithmetic import detach, maximum, sign, sqrt
 from tinygrad_bp.ops.elementwise import Elementwise
-from tinygrad_bp.ops.logic import where
+from tinygrad_bp.ops.logic import isinf, where
 
 square = Elementwise(
     "square", np.square, lambda out, x: (x, 2), scalar=lambda x: x * x, body=lambda x: x * x
@@ -24,13 +24,17 @@ def _nonzero(length: Any) -> Any:
     return where(length == 0, math.inf, length)
 
 
+def _share_of_length(x: Any, length: Any) -> Any:
+    return where(isinf(x), sign(x), x / _nonzero(length))
+
+
 hypot = Elementwise(
     "hypot",
     np.hypot,
-    lambda out, x, y: x / _nonzero(out),
-    lambda out, x, y: y / _nonzero(out),
+    lambda out, x, y: _share_of_length(x, out),
+    lambda out, x, y: _share_of_length(y, out),
     scalar=math.hypot,
-    display=lambda out, x, y: x / out,
+    display=lambda out, x, y: [x / out, y / out],
 )
 
 
@@ -73,7 +77,7 @@ arctan2 = Elementwise(
     lambda out, y, x: _over_squared_length(x, x, y),
     lambda out, y, x: _over_squared_length(-y, x, y),
     scalar=math.atan2,
-    display=lambda out, y, x: x / (x**2 + y**2),
+    display=lambda out, y, x: [x / (x**2 + y**2), -y / (x**2 + y**2)],
 )
 
 sinh: Elementwise = Elementwise("sinh", np.sinh, lambda out, x: cosh(x), scalar=math.sinh)
