@@ -97,9 +97,7 @@ def _node_for(key: Any, labelled: Mapping[str, list[Node]], variables: Mapping[s
             f"{len(nodes)} nodes of the graph have the label {key!r}. Pass the node itself as the "
             "key, or give each its own label."
         )
-    near = get_close_matches(key, labelled, 1) or [
-        x for x in labelled if key in (f"d{x}", x.lower())
-    ]
+    near = [x for x in labelled if key in (f"d{x}", x.lower())] or get_close_matches(key, labelled)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     known = f"Its labels are {listed(list(map(repr, labelled)), 12)}." if labelled else ""
     raise GraphError(

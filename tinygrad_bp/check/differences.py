@@ -14,6 +14,7 @@ import numpy as np
 MARGIN = 3  # on a measured error
 HALVINGS = 28
 NOISY_STEPS = 3  # the smallest steps that change a function are taken to show only its noise
+LARGEST_STAIR = 5e-7  # a few roundings in float32
 UNIT = 0.6875  # short in binary, so that x + step is exact, and in phase with no common period
 
 
@@ -40,7 +41,8 @@ def derivative(
     moved = (up != 0) | (down != 0) | (far_up != 0) | (far_down != 0)
     finest = moved & (np.cumsum(moved, axis=0) <= NOISY_STEPS)
     scatter = np.nan_to_num(np.maximum(third / 3, fourth / 8), posinf=0)
-    noise = np.maximum(rounding(), np.max(scatter, axis=0, where=finest, initial=0))
+    is_noise = finest | _is_stair(scatter, h, size)
+    noise = np.maximum(rounding(), np.max(scatter, axis=0, where=is_noise, initial=0))
 
     slopes = (8 * (up - down) - (far_up - far_down)) / (12 * h)
     errors = (noise + third / 12 + fourth / 6) / h
@@ -52,3 +54,12 @@ def derivative(
     errors[low > high] = np.inf
     best = np.argmin(errors, axis=0), np.arange(errors.shape[1])
     return Estimate(slopes[best], errors[best])
+
+
+def _is_stair(scatter: Any, h: Any, size: float) -> Any:
+    """Where the scatter is the size of a rounding, and does not grow as curvature would.
+
+    In cos(x) − 1 + x²/2 the cosine stands still for small steps, while the rest moves smoothly.
+    """
+    is_level = np.roll(scatter, -1, axis=0) < 4 * scatter
+    return is_level & (scatter < LARGEST_STAIR * max(1, size)) & (h < 0.01 * max(1, size))

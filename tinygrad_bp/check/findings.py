@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.check.closeness import agreement
-from tinygrad_bp.check.diagnosis.constants import WRONG_SIGN
+from tinygrad_bp.check.diagnosis.constants import WRONG_SIGN, are_round_numbers
 from tinygrad_bp.check.judge import Judge
 from tinygrad_bp.graph import Node
 from tinygrad_bp.ops import shape_of
@@ -21,7 +21,7 @@ def mistake(judge: Judge, node: Node, explanations: Iterable[str], may_be_luck: 
     if node not in judge.flow.uses:
         output = names.label(judge.flow.output) or "the output"
         return f"{output} does not depend on {names.of(node)}, so the gradient is 0"
-    if not np.all(np.isfinite(hand)) and np.all(np.isfinite(true)):
+    if shape_of(hand) == shape_of(true) and np.any(np.isfinite(true) & ~np.isfinite(hand)):
         kind = "NaN" if np.any(np.isnan(hand)) else "infinite"
         return f"it is {kind} where the gradient is finite"
     if shape_of(hand) == shape_of(true) and not np.any(hand):  # too many slips give this
@@ -33,20 +33,11 @@ def mistake(judge: Judge, node: Node, explanations: Iterable[str], may_be_luck: 
         if shape_of(hand) != shape_of(true):
             return f"it has shape {shape_of(hand)} where {shape_of(true)} belongs"
         return UNEXPLAINED
-    if may_be_luck and first != WRONG_SIGN and _are_round_numbers(hand, true):
+    if may_be_luck and first != WRONG_SIGN and are_round_numbers(hand, true):
         for other in islice(sentences, 5):
             if first not in other and other not in first:
                 return f"either {first}, or {other}: such round numbers fit several slips"
     return first
-
-
-def _are_round_numbers(hand: Any, true: Any) -> bool:
-    """Whether the numbers are so few and so simple that they may fit a slip by chance."""
-    if np.size(hand) != 1 or np.size(true) != 1:
-        return False
-    both = np.array([np.ravel(hand)[0], np.ravel(true)[0]])
-    ratios = both / both[::-1]
-    return bool(np.any(np.abs(ratios - np.round(ratios, 3)) < 1e-12 * np.abs(ratios)))
 
 
 def difference(judge: Judge, node: Node) -> str:

@@ -4,10 +4,10 @@ It runs the ops' own rules. Unlike the engine's walk it can start from hand valu
 wrong shape, and replace the rule on any edge.
 """
 
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,12 @@ class Edge:
     op: Op
     out: Any
     values: tuple[Any, ...]
+    part_of: Any = None  # where it lies in a concatenation, whose own rule looks at all its inputs
 
     def __call__(self, g: Any) -> Any:
         """What the consumer's gradient `g` adds to the source's."""
+        if self.part_of is not None:
+            return g[self.part_of]
         fits = shape_of(g) == shape_of(self.out)
         if not fits and self.op is ops.reduce_sum:
             return g * np.ones_like(self.values[0])
@@ -61,6 +64,12 @@ class Edge:
         return np.sum(part, axes, keepdims=True).squeeze(tuple(a for a in axes if a < -kept))[()]
 
 
+def _parts(node: Node) -> list[Any]:
+    axis = node.params["axis"]
+    ends = accumulate((x.shape[axis] for x in node.values), initial=0)
+    return [(*[slice(None)] * axis, slice(*span)) for span in pairwise(ends)]
+
+
 class Flow:
     """The edges behind a scalar output, as their author wrote them."""
 
@@ -77,15 +86,16 @@ class Flow:
 
     def _add_edges(self, node: Node, op: Op) -> None:
         written, values = set(sources(node)), node.values
+        keys = _parts(node) if op is ops.concatenate else [None] * len(values)
         for index, source in enumerate(node.inputs):
             if source in written and source.flags & NEEDS_GRAD and op.has_rule(index):
-                self.edges.append(Edge(source, node, index, op, node.out, values))
+                self.edges.append(Edge(source, node, index, op, node.out, values, keys[index]))
                 self.uses.setdefault(source, []).append(self.edges[-1])
 
     @cached_property
     def true(self) -> Gradients:
         found = gradients(self.output)
-        return ChainMap(self.arrivals({}, self.replaced, known=found), found)
+        return found | self.arrivals({}, self.replaced, known=found) if self.replaced else found
 
     @cached_property
     def is_single(self) -> bool:
@@ -114,7 +124,7 @@ class Flow:
             return (rules.get(edge) or self.replaced.get(edge, edge))(g)
 
         for node in self.order if nodes is None else nodes:
-            uses = self.uses.get(node, ())
+            uses = self.uses.get(node, [])
             if any(e in rules or e.consumer in given or e.consumer in found for e in uses):
                 try:
                     found[node] = sum(map(part, uses[1:]), part(uses[0]))

@@ -56,7 +56,7 @@ class Judge:
     def __init__(self, flow: Flow, hands: Gradients, names: Names, hand_noise: Gradients) -> None:
         self.flow, self.hands, self.names, self.hand_noise = flow, hands, names, hand_noise
         single = flow.is_single or any(dtype_of(x) == np.float32 for x in hands.values())
-        self.eps = float(np.finfo(np.float32 if single else np.float64).eps)
+        self.precision = np.finfo(np.float32 if single else np.float64)
         self.relative = RELATIVE_SINGLE if single else RELATIVE
         self.budget = Budget(WORK_IN_ALL)
         self.verdicts: dict[Node, Verdict] = {}
@@ -77,7 +77,7 @@ class Judge:
         return sum({"holds": 2, "inherited": 1}.get(x, 0) for x in self.verdicts.values())
 
     def true(self, node: Node) -> Any:
-        return self.flow.true[node] if node in self.flow.true else np.zeros_like(node.value)[()]
+        return self.flow.true[node] if node in self.flow.uses else np.zeros_like(node.value)[()]
 
     def _doubts_before(self, node: Node) -> list[Node]:
         consumers = [edge.consumer for edge in self.flow.uses.get(node, ())]
@@ -111,13 +111,13 @@ class Judge:
 
     @cached_property
     def _noises(self) -> list[dict[Node, Any]]:
-        feeding = {node: x for node, x in self.hands.items() if node.op is not None}
+        feeding = {node: self.hands[node] for node in self._true_intermediates}
         starts = [{}, feeding] if feeding else [{}]
-        return measure_noise(self.flow, list(self.hands), starts, self.eps, textbook=True)
+        return measure_noise(self.flow, list(self.hands), starts, self.precision, textbook=True)
 
     @cached_property
     def _engine_noise(self) -> dict[Node, Any]:
-        return measure_noise(self.flow, list(self.hands), [{}], self.eps, textbook=False)[0]
+        return measure_noise(self.flow, list(self.hands), [{}], self.precision, textbook=False)[0]
 
     def noise(self, node: Node) -> Any:
         return self._noises[0][node] + self.hand_noise.get(node, 0.0)
@@ -192,15 +192,19 @@ class Judge:
     def _constants(self) -> Constants:
         return Constants(self.flow.edges, self.names.numbers)
 
+    @cached_property
+    def _true_intermediates(self) -> Gradients:
+        return {node: self.true(node) for node in self.hands if node.op is not None}
+
     def explanations(self, node: Node) -> Iterator[str]:
         """Sentences that each account for all of a wrong claim's numbers, the simplest first."""
         budget = Budget(WORK_PER_CLAIM, self.budget)
-        sound = {x: self.true(x) for x in self.hands if x is not node}
-        steps = [Step(self.flow, node, sound, {}, budget)]
+        steps = [Step(self.flow, node, self._true_intermediates, {}, budget)]
         if self._doubts[node] and self._arrivals.get(node) is not None:
             steps.insert(0, Step(self.flow, node, self.hands, self._arrivals, budget))
-        steps.append(Step(self.flow, node, {}, {}, budget))  # a formula that skips the others
-        for step in steps if len(self.hands) > 1 else steps[:1]:
+        if self._true_intermediates:  # its author may have gone around them
+            steps.append(Step(self.flow, node, {}, {}, budget))
+        for step in steps:
             noise = float(np.max(self._step_noise(node, step.expected), initial=0))
             standard = Standard(noise, self.relative)
             yield from explanations(self.hands[node], step, self.names, self._constants, standard)

@@ -23,7 +23,7 @@ MANY_EDGES = 2000  # past this the graph is made of scalars, which need fewer ru
 
 
 def measure_noise(
-    flow: Flow, nodes: Sequence[Node], starts: Sequence[Gradients], eps: float, textbook: bool
+    flow: Flow, nodes: Sequence[Node], starts: Sequence[Gradients], precision: Any, textbook: bool
 ) -> list[dict[Node, Any]]:
     """For each set of hand values to start from, the noise in what arrives at `nodes`.
 
@@ -31,9 +31,9 @@ def measure_noise(
     a(1 − a) for a saturated sigmoid has few right digits.
     """
     exact = [{**flow.true, **flow.arrivals(given, {})} for given in starts]
-    noises: list[dict[Node, Any]] = [dict.fromkeys(nodes, 0.0) for _ in starts]
+    noises: list[dict[Node, Any]] = [dict.fromkeys(nodes, float(precision.tiny)) for _ in starts]
     for seed in range(8 if len(flow.edges) < MANY_EDGES else 3):
-        rules = _NoisyRun(flow, eps, seed, textbook).rules()
+        rules = _NoisyRun(flow, float(precision.eps), seed, textbook).rules()
         for given, expected, noise in zip(starts, exact, noises, strict=True):
             found = flow.arrivals(given, rules)
             for node in nodes:
@@ -87,6 +87,8 @@ class _NoisyRun:
         return {edge: partial(self._backward, edge) for edge in self.flow.edges}
 
     def _backward(self, edge: Edge, g: Any) -> Any:
+        if edge.part_of is not None:
+            return edge(g)
         op, g = edge.op, self.jitter(g)
         if op in KINKED or edge.consumer not in self.records:  # a rounding must not flip a mask
             return self.flow.replaced.get(edge, edge)(g)

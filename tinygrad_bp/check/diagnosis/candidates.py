@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.check.diagnosis import slips
+from tinygrad_bp.check.diagnosis.constants import is_square
 from tinygrad_bp.check.diagnosis.names import Formula, Names, Sentence
 from tinygrad_bp.check.diagnosis.shapes import extra_sums
 from tinygrad_bp.check.diagnosis.slips import Slip
@@ -39,10 +40,14 @@ class Candidates:
     @cached_property
     def _omissions(self) -> list[Slip]:
         factors = [slip for edge in self.step.edges for slip in slips.omitted(edge)]
-        return [*map(slips.dropped, self.step.forks), *factors]
+        paths = [edge for edge in self.step.forks if not is_square(edge)]
+        return [*map(slips.dropped, paths), *factors]
 
     def omissions(self) -> Iterator[Candidate]:
-        return map(self._of, self._omissions)
+        yield from map(self._of, self._omissions)
+        for edge in self.step.edges:
+            if edge.consumer in self.step.given or self.names.label(edge.consumer):
+                yield self._of(slips.unchained(edge))
 
     def miswritten(self, shape: Shape) -> Iterator[Candidate]:
         """One wrong rule, and then the same wrong rule in every layer."""
@@ -67,14 +72,15 @@ class Candidates:
         step, shape = self.step, shape_of(self.step.expected)
         for subject, value in self._factors(shape):
             yield Candidate(step.expected * value, sentence=(slips.EXTRA_FACTOR, subject))
+        for edge in step.edges:
+            yield from map(self._of, slips.substituted(edge, self._operands))
         for node in self._neighbours:
             if node is not step.node and shape_of(gradient := step.known.get(node)) == shape:
                 sentence = ("this is the gradient of {}, not of {}", node, step.node)
                 yield Candidate(step.given.get(node, gradient), sentence=sentence)
-        for edge in step.edges:
-            yield from map(self._of, slips.substituted(edge, self._neighbours))
-            if edge.consumer in step.given or edge.op is ops.matmul:
-                yield from map(self._of, self._wrong_upstream(edge))
+        entries = [edge for edge in step.edges if edge.consumer in step.given]
+        for edge in entries + [edge for edge in step.edges if edge.op is ops.matmul]:
+            yield from map(self._of, self._wrong_upstream(edge))
         for subject, value in self._factors(shape):
             yield Candidate(step.expected / value, sentence=(slips.MISSING_FACTOR, subject))
 
@@ -105,17 +111,30 @@ class Candidates:
 
     @cached_property
     def _quantities(self) -> list[tuple[Formula | Node, Any]]:
-        edges = [edge for node in self._nearby for edge in self.step.flow.uses.get(node, ())[:20]]
-        slopes = [slips.slope(edge) for edge in filter(slips.is_activation, edges)]
-        return [
-            (x, x.value) for x in (*slopes[:MOST_NEIGHBOURS], *self._neighbours) if x is not None
+        slopes = filter(None, map(slips.slope, filter(slips.is_activation, self._nearby_edges)))
+        return [(x, x.value) for x in (*islice(slopes, MOST_NEIGHBOURS), *self._operands)]
+
+    @cached_property
+    def _operands(self) -> list[Formula | Node]:
+        """The neighbours, and the plain arrays that they meet, such as the data."""
+        arrays = [
+            slips.operand(edge, index)
+            for edge in self._nearby_edges
+            for index, value in enumerate(edge.values[:2])
+            if edge.consumer.inputs[index] is None and shape_of(value) and value.dtype.kind == "f"
         ]
+        return [*self._neighbours, *arrays[:MOST_NEIGHBOURS]]
+
+    @cached_property
+    def _nearby_edges(self) -> list[Edge]:
+        return [edge for node in self._nearby for edge in self.step.flow.uses.get(node, ())[:20]]
 
     @cached_property
     def _nearby(self) -> list[Node]:
         flow = self.step.flow
         here, reach = flow.place.get(self.step.node, 0), 5 * MOST_NEIGHBOURS
         nodes = flow.order[max(here - reach, 0) : here + reach]
+        self.step.budget.spend(len(nodes))
         return sorted(nodes, key=lambda node: abs(flow.place[node] - here))
 
     @cached_property

@@ -22,6 +22,20 @@ def ratio(claimed: Any, right: Any) -> float:
     return float(np.divide(np.ravel(claimed)[largest], np.ravel(right)[largest]))
 
 
+def are_round_numbers(hand: Any, true: Any) -> bool:
+    """Whether the numbers are so few and so simple that they may fit a slip by chance."""
+    if np.size(hand) != 1 or np.size(true) != 1:
+        return False
+    both = np.array([np.ravel(hand)[0], np.ravel(true)[0]])
+    ratios = both / both[::-1]
+    return bool(np.any(np.abs(ratios - np.round(ratios, 3)) < 1e-12 * np.abs(ratios)))
+
+
+def is_square(edge: Edge) -> bool:
+    """Whether the edge is one of the two of x·x, which people take as one with the slope 2x."""
+    return edge.op is ops.multiply and edge.consumer.inputs[0] is edge.consumer.inputs[1]
+
+
 class Constants:
     """The numbers that a graph multiplies its gradients by, and the lengths of its axes."""
 
@@ -36,13 +50,16 @@ class Constants:
             if edge.op is ops.reduce_sum:
                 summed = [shape[axis] for axis in edge.consumer.params["axis"]]
                 self.counts.update(n for n in (*summed, math.prod(summed)) if n > 2)
-            if edge.op in (ops.multiply, ops.divide, ops.power):
+            if is_square(edge):
+                self.factors.add(2.0)
+            elif edge.op in (ops.multiply, ops.divide, ops.power):
                 other, value = edge.consumer.inputs[1 - edge.index], edge.values[1 - edge.index]
                 is_number = not shape_of(value) and (other is None or not other.flags)
                 if is_number and 0 < abs(value) < math.inf and abs(value) != 1:
                     divides = edge.op is ops.divide and edge.index == 0
                     self.factors.add(abs(1 / float(value) if divides else float(value)))
         self._known = self._ratios()
+        self._sizes = np.array([1.0, *self._known])
 
     def _ratios(self) -> dict[float, str]:
         """The likely ratios, each with its sentence. Of equal ones, the first stays."""
@@ -63,9 +80,9 @@ class Constants:
         for factor in factors:
             add(factor, f"extra factor {self._text(factor)}")
             if _is_whole(count := 1 / factor) and count > 2:
-                for m in (count - 1, count + 1, *lengths):
-                    if m != count and not _is_whole(max(m / count, count / m)):
-                        add(count / m, f"1/{m:.0f} stands where 1/{count:.0f} belongs")
+                for n in (count - 1, count + 1, *lengths):
+                    if not _is_whole(max(n / count, count / n)):
+                        add(count / n, f"1/{n:.0f} stands where 1/{count:.0f} belongs")
         for whole in (*range(2, 11), *lengths):
             add(whole, f"extra factor {whole}")
             add(1 / whole, f"extra factor 1/{whole}")
@@ -88,7 +105,7 @@ class Constants:
 
     def nearest(self, found: float, within: float = 0.01) -> tuple[float, str] | None:
         """The likely ratio that is near `found`, with its sentence."""
-        size = min((1.0, *self._known), key=lambda known: abs(known - abs(found)))
+        size = float(self._sizes[np.argmin(np.abs(self._sizes - abs(found)))])
         if not abs(size - abs(found)) < within * size or (size == 1 and found > 0):
             return None
         if found > 0:

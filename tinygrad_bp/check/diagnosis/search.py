@@ -10,7 +10,13 @@ import numpy as np
 from tinygrad_bp.check.closeness import MARGIN, close
 from tinygrad_bp.check.diagnosis import slips
 from tinygrad_bp.check.diagnosis.candidates import Candidate, Candidates
-from tinygrad_bp.check.diagnosis.constants import WRONG_SIGN, Constants, ratio
+from tinygrad_bp.check.diagnosis.constants import (
+    WRONG_SIGN,
+    Constants,
+    are_round_numbers,
+    is_square,
+    ratio,
+)
 from tinygrad_bp.check.diagnosis.names import Names
 from tinygrad_bp.check.diagnosis.shapes import reshapings
 from tinygrad_bp.check.diagnosis.step import Step, work_on
@@ -51,6 +57,7 @@ class Search:
         self.hand, self.step, self.names = hand, step, names
         self.constants, self.standard = constants, standard
         self.tries = 0
+        self.is_round = are_round_numbers(hand, step.expected)  # then some two slips always fit
         self.largest = _largest(step.expected)
         self.scaled: list[tuple[Candidate, str]] = []  # candidates that fit but for a constant
 
@@ -120,7 +127,7 @@ class Search:
             budget.spend(3 * work_on(self.hand))
             if self.fits(candidate.value):
                 yield self._say(candidate)
-            elif constant := self._constant(candidate.value):
+            elif not self.is_round and (constant := self._constant(candidate.value)):
                 self.scaled.append((candidate, constant))
 
     def _scaled_candidates(self) -> Iterator[str]:
@@ -130,6 +137,8 @@ class Search:
 
     def _scaled_paths(self) -> Iterator[str]:
         for edge in takewhile(lambda _: self.step.budget, self.step.forks):
+            if is_square(edge):
+                continue
             rest = self.step.without(edge)
             if rest is None or shape_of(rest) != shape_of(self.hand):
                 continue

@@ -39,7 +39,8 @@ def extra_sums(right: Any, shape: Shape) -> Iterator[tuple[Any, str]]:
     for axes in _axis_sets(np.ndim(right)):
         total = np.sum(right, axes)
         if total.size < np.size(right) and _squeezed(total.shape) == _squeezed(shape):
-            yield total.reshape(shape), f"extra sum over {axes_text(axes)}"
+            over = axes_text(axes) if total.ndim else "all its entries"
+            yield total.reshape(shape), f"extra sum over {over}"
 
 
 def _squeezed(shape: Shape) -> Shape:

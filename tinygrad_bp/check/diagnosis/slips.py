@@ -53,19 +53,18 @@ def _slope(edge: Edge, out: Any, *inputs: Any) -> Any:
     op: Any = edge.op
     if op.display and edge.index == 0 and len(inputs) == 1:
         return op.display(out, *inputs)
+    if op in (ops.maximum, ops.minimum):  # as people write it, without the share of a tie
+        own, rival = inputs[edge.index], inputs[1 - edge.index]
+        return ops.indicator(own > rival if op is ops.maximum else own < rival, out)
     return reduce(ops.multiply, op.factors(edge.index, out, *inputs))
 
 
 def is_activation(edge: Edge) -> bool:
     """Also one that is written as maximum(z, 0)."""
+    if not isinstance(edge.op, Elementwise) or edge.op.notation or edge.op.name == "log_loss":
+        return False
     varying = [source for source in edge.consumer.inputs if source is not None and source.flags]
-    return (
-        isinstance(edge.op, Elementwise)
-        and not edge.op.notation
-        and len(varying) == 1
-        and edge.op.name != "log_loss"
-        and slope(edge) is not None
-    )
+    return len(varying) == 1 and slope(edge) is not None
 
 
 def dropped(edge: Edge) -> Slip:
@@ -102,6 +101,8 @@ def _slope_slips(edge: Edge) -> Iterator[Slip]:
         return
     twice = ("extra factor {}: it is counted twice", right)
     yield Slip(edge, lambda g: edge(g * right.value), twice)
+    as_matrices = ("a matrix product with {} stands where the elementwise product belongs", right)
+    yield Slip(edge, lambda g: g @ right.value, as_matrices)
     if is_activation(edge):
         yield from _activation_slips(edge, right)
     for function in (lambda *values: 1 / right.function(*values), *_near_misses(edge)):
@@ -186,7 +187,7 @@ def _sum_slips(edge: Edge) -> Iterator[Slip]:
 
 def _product_slips(edge: Edge) -> Iterator[Slip]:
     other = edge.values[1 - edge.index]
-    factor = Formula(edge, lambda out, *inputs: inputs[1 - edge.index])
+    factor = operand(edge, 1 - edge.index)
 
     def product(g: Any, x: Any, in_order: bool = True) -> Any:
         return g @ x if (edge.index == 0) == in_order else x @ g
@@ -262,25 +263,32 @@ def softmax_slips(result: Node, g: Any, uses: Sequence[Edge]) -> Iterator[Slip]:
             yield Slip(edge, lambda _: g, ("the Jacobian of the softmax in {} is missing", result))
 
 
-def substituted(edge: Edge, others: Sequence[Node]) -> Iterator[Slip]:
+def operand(edge: Edge, index: int) -> Formula:
+    return Formula(edge, lambda out, *inputs: inputs[index])
+
+
+def substituted(edge: Edge, others: Sequence[Node | Formula]) -> Iterator[Slip]:
     """The right rule on the wrong quantity."""
-    if isinstance(edge.op, ops.Linear) or (isinstance(edge.op, Elementwise) and not slope(edge)):
+    op, right = edge.op, slope(edge)
+    if isinstance(op, ops.Linear) or (isinstance(op, Elementwise) and not right):
         return
     for index, value in enumerate(edge.values):
-        right = Formula(edge, partial(lambda i, out, *inputs: inputs[i], index))
-        is_factor = edge.op in (ops.multiply, ops.matmul)
-        if (is_factor and index == edge.index) or (
-            edge.consumer.inputs[index] is None and not shape_of(value)
-        ):
+        is_unused = op in (ops.multiply, ops.matmul) and index == edge.index
+        if is_unused or (edge.consumer.inputs[index] is None and not shape_of(value)):
             continue
         for other in others:
-            if (
-                shape_of(other.value) == shape_of(value)
-                and other is not edge.consumer.inputs[index]
-            ):
+            if shape_of(other.value) == shape_of(value):
                 values = (*edge.values[:index], other.value, *edge.values[index + 1 :])
-                out = edge.out
-                if isinstance(edge.op, Elementwise):
-                    out = edge.op(*values)
+                out = op(*values) if isinstance(op, Elementwise) else edge.out
                 wrong = replace(edge, values=values, out=out)
-                yield Slip(edge, wrong, (MISPLACED, other, right))
+                yield Slip(edge, wrong, (MISPLACED, other, operand(edge, index)))
+    for other in others if right and is_activation(edge) else ():
+        if right and shape_of(other.value) == shape_of(edge.out):
+            wrong_slope = right._replace(edge=replace(edge, out=other.value))
+            yield Slip(edge, _times(edge, wrong_slope), (MISPLACED, other, edge.consumer))
+
+
+def unchained(edge: Edge) -> Slip:
+    """The local derivative alone, without the gradient that comes from above."""
+    template = "only the local derivative is used: the gradient of {} is missing as a factor"
+    return Slip(edge, lambda g: edge(np.ones_like(g)[()]), (template, edge.consumer))
