@@ -121,8 +121,8 @@ class Printer:
             if not params["keepdims"]:
                 del params["keepdims"]
         elif term.op in SOFTMAXES.values() and params["axis"] in ((rank - 1,), ()):
-            if rank < 2 or term.shape[-1] > 1:  # a column's softmax would be taken to run down it
-                del params["axis"]
+            is_column = rank > 1 and term.shape[-1] == 1  # whose softmax is taken to run down it
+            params = params if is_column else {}
         if isinstance(axis := params.get("axis"), tuple) and len(axis) == 1:
             params["axis"] = axis[0]
         return [self.literal(f"{key}={_parameter(key, x)}") for key, x in params.items()]

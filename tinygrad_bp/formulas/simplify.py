@@ -22,7 +22,6 @@ from tinygrad_bp.formulas.term import (
     subterms,
     unspread,
 )
-from tinygrad_bp.graph import FUNCTIONS
 from tinygrad_bp.graph.dispatch import NumPyMethods
 from tinygrad_bp.graph.indexing import get_item
 from tinygrad_bp.ops import Composite, Elementwise, Op
@@ -31,7 +30,8 @@ from tinygrad_bp.ops.op import Shape
 
 # These differ from their plain forms only in precision, or where a factor is not finite.
 _PLAIN_FORM: dict[Op, Op] = {ops.chain: ops.multiply, ops.chain_matmul: ops.matmul, inv_or_inf: inv}
-_TRANSPARENT = (ops.identity, ops.cast, ops.pin, ops.indicator, ops.detach)
+TRANSPARENT = (ops.identity, ops.cast, ops.pin, ops.indicator, ops.detach)
+_KNOWN_COMPOSITES = ("sigmoid", "softplus", "gelu", "log", "logaddexp", "logaddexp2", "sinc")
 
 
 class Symbol(NumPyMethods):
@@ -68,23 +68,34 @@ class Symbol(NumPyMethods):
 
 
 def has_own_name(op: Composite) -> bool:
-    """Whether readers know a composite, as they know the sigmoid. The others are opened."""
-    return op.name in FUNCTIONS
+    """Whether readers and sheets know a composite, as they do the sigmoid. Others are opened."""
+    return op.name in _KNOWN_COMPOSITES
 
 
 def verbatim(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape) -> Term:
-    """An op as its author wrote it, unless it does nothing, as some inside library functions do."""
-    if (op is ops.divide or (op is ops.multiply and args[1].shape)) and unspread(args[1]) == ONE:
+    """An op as its author wrote it, unless it does nothing, as some in library functions do."""
+    if _changes_nothing(op, args, params, shape):
         return spread(args[0], shape)
-    if op is ops.reshape and args[0].shape == shape:
-        return args[0]
-    if op in _TRANSPARENT or (op.rearranges and not args[0].shape):
-        return spread(args[0], shape)
+    if isinstance(op, Elementwise):
+        plain = [unspread(arg) if unspread(arg).op is NUMBER else arg for arg in args]
+        if result_shape(op, plain, params) == shape:
+            args = plain
     return Term(_PLAIN_FORM.get(op, op), args, params, shape)
 
 
+def _changes_nothing(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape) -> bool:
+    if op is ops.divide or (op is ops.multiply and args[1].shape):
+        return unspread(args[1]) == ONE
+    if op is ops.index:
+        is_forwards = all(getattr(entry, "step", None) is None for entry in params["key"])
+        return is_forwards and args[0].shape == shape and None not in params["key"]
+    if op is ops.reshape or (op is ops.concatenate and len(args) == 1):
+        return args[0].shape == shape
+    return op.rearranges and not args[0].shape
+
+
 def simplified(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Term:
-    if op in _TRANSPARENT:
+    if op in TRANSPARENT:
         return args[0]
     if op is ops.chain and args[1].op is NUMBER and not math.isfinite(args[1].value):
         return spread(ZERO, args[0].shape)  # its value wherever it is finite
@@ -93,7 +104,7 @@ def simplified(op: Op, args: Sequence[Term], params: dict[str, Any]) -> Term:
     if isinstance(op, Elementwise):  # broadcasting moves outwards, where it mostly vanishes
         return spread(_elementwise(op, list(map(unspread, args))), shape)
     x = args[0]
-    if op is ops.broadcast_to:
+    if op is ops.broadcast_to or _changes_nothing(op, args, params, shape):
         return spread(x, shape)
     if op.rearranges and not unspread(x).shape:
         return spread(unspread(x), shape)

@@ -7,6 +7,7 @@ from tinygrad_bp import ops
 from tinygrad_bp.formulas.naming import Names, as_written, is_leaf, softmax_call, sources
 from tinygrad_bp.formulas.scope import Scope
 from tinygrad_bp.formulas.simplify import (
+    TRANSPARENT,
     Symbol,
     has_own_name,
     simplified,
@@ -17,6 +18,7 @@ from tinygrad_bp.formulas.term import (
     NUMBER,
     ONE,
     SOFTMAXES,
+    ZERO,
     Term,
     delta,
     name,
@@ -100,10 +102,10 @@ class Step:
     def _write(self, node: Node) -> Term:
         op, inputs = as_written(node)
         shape = shape_of(node.out)
-        if node in self._shifts and op in (ops.add, ops.subtract) and not _varies(inputs[1][0]):
-            # A softmax shifts by a constant, which cancels in its result.
-            args = [self._term(*inputs[0]), number(0)]
-            term = args[0]
+        # A softmax shifts by its peak, which cancels in its result.
+        if op in TRANSPARENT or (node in self._shifts and op.name in ("shift", "add")):
+            args = [self._term(*inputs[0]), ZERO][: len(inputs)]
+            term = spread(args[0], shape)
         else:
             roles = self._roles(node, op)
             args = [self._term(x, value, roles.get(i)) for i, (x, value) in enumerate(inputs)]
@@ -163,6 +165,8 @@ class Step:
     def _shares(self, node: Node, gradient: Term) -> list[tuple[Node, Term]]:
         """One op's own rules, run on symbols."""
         op, inputs = as_written(node)
+        if node in self._shifts and op.name == "shift":
+            op, inputs = ops.subtract, inputs[:1]
         wanted = [i for i, (x, _) in enumerate(inputs) if _varies(x) and op.has_rule(i)]
         g, out, *args = [
             Symbol(term, self.steps.scope)
@@ -171,7 +175,8 @@ class Step:
         if isinstance(op, CustomOp):
             parts = [_custom_rule(op, index, g, out, args, node.params) for index in wanted]
         elif isinstance(op, Elementwise) and op.display:
-            parts = [op.vjp(i, g, out, *args) if i else g * op.display(out, *args) for i in wanted]
+            slopes = op.display(out, *args)
+            parts = [g * (slopes[i] if isinstance(slopes, list) else slopes) for i in wanted]
         else:
             parts = op.vjps(wanted, g, out, args, node.params)
         shares: list[tuple[Any, Term]] = []
