@@ -37,6 +37,13 @@ def close(claimed: Any, true: Any, noise: Any = 0.0, relative: float = RELATIVE)
     return bool(agreement(claimed, true, noise, relative).all())
 
 
+def is_symmetric(x: Any) -> bool:
+    """Whether `x` is a symmetric matrix, or a stack of them, but for rounding."""
+    if np.ndim(x) < 2 or x.shape[-1] < 2 or not x.size:
+        return False
+    return close(x, x.mT, np.finfo(x.dtype).eps * np.max(np.abs(x)), relative=0)
+
+
 def decimals(claimed: Any, true: Any) -> int:
     """The decimals to which `claimed` is `true` rounded, as in a calculation on paper; else 0.
 

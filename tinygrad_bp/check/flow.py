@@ -4,7 +4,7 @@ It runs the ops' own rules. Unlike the engine's walk it can start from hand valu
 wrong shape, and replace the rule on any edge.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -14,7 +14,8 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.formulas import sources
-from tinygrad_bp.graph import NEEDS_GRAD, Node, gradients, topological
+from tinygrad_bp.formulas.naming import softmax_call
+from tinygrad_bp.graph import FUNCTIONS, NEEDS_GRAD, Node, gradients, topological
 from tinygrad_bp.graph.backward import conform
 from tinygrad_bp.ops import Elementwise, Op, shape_of
 
@@ -33,6 +34,7 @@ class Edge:
     consumer: Node
     index: int
     op: Op
+    inputs: tuple[Node | None, ...]
     out: Any
     values: tuple[Any, ...]
     part_of: Any = None  # where it lies in a concatenation, whose own rule looks at all its inputs
@@ -64,6 +66,31 @@ class Edge:
         return np.sum(part, axes, keepdims=True).squeeze(tuple(a for a in axes if a < -kept))[()]
 
 
+class SoftmaxCall(Op):
+    """A softmax or its like, which its author takes in one step. Its rule is the engine's walk."""
+
+    def __init__(self, name: str, result: Node, argument: Node) -> None:
+        def rule(g: Any, *_: Any, **__: Any) -> Any:
+            return gradients(result, g, [argument])[argument]
+
+        super().__init__(name, FUNCTIONS["softmax"], rule, primitive=False)
+        inside = topological([result], {argument}, NEEDS_GRAD)[1:]
+        self.axis = next(x.params["axis"] for x in inside if x.op is ops.reduce_sum)
+        self.recorded = inside[0].values[0]
+
+
+def _edges_into(node: Node, op: Op) -> Iterator[Edge]:
+    if call := softmax_call(node):
+        op = SoftmaxCall(call[0], node, call[1])
+        yield Edge(call[1], node, 0, op, (call[1],), node.out, (op.recorded,))
+        return
+    written, inputs, values = set(sources(node)), node.inputs, node.values
+    keys = _parts(node) if op is ops.concatenate else [None] * len(values)
+    for index, source in enumerate(inputs):
+        if source in written and source.flags & NEEDS_GRAD and op.has_rule(index):
+            yield Edge(source, node, index, op, inputs, node.out, values, keys[index])
+
+
 def _parts(node: Node) -> list[Any]:
     axis = node.params["axis"]
     ends = accumulate((x.shape[axis] for x in node.values), initial=0)
@@ -81,16 +108,10 @@ class Flow:
         self.edges: list[Edge] = []
         self.replaced: Rules = {}  # rules that stand in for the edges' own
         for node in self.order:
-            if node in self.uses and node.op is not None:
-                self._add_edges(node, node.op.as_written or node.op)
-
-    def _add_edges(self, node: Node, op: Op) -> None:
-        written, values = set(sources(node)), node.values
-        keys = _parts(node) if op is ops.concatenate else [None] * len(values)
-        for index, source in enumerate(node.inputs):
-            if source in written and source.flags & NEEDS_GRAD and op.has_rule(index):
-                self.edges.append(Edge(source, node, index, op, node.out, values, keys[index]))
-                self.uses.setdefault(source, []).append(self.edges[-1])
+            if node in self.uses and node.op is not None and node.flags & NEEDS_GRAD:
+                for edge in _edges_into(node, node.op.as_written or node.op):
+                    self.edges.append(edge)
+                    self.uses.setdefault(edge.source, []).append(edge)
 
     @cached_property
     def true(self) -> Gradients:
@@ -102,6 +123,11 @@ class Flow:
         """Whether any part was computed in float32."""
         values = (x for edge in self.edges for x in (edge.out, edge.values[0], edge.values[-1]))
         return any(getattr(x, "dtype", None) == np.float32 for x in values)
+
+    @cached_property
+    def needs_symmetry(self) -> bool:
+        """Whether an op takes its matrix to be symmetric, and reads one triangle of it."""
+        return any(edge.op.name in ("cholesky", "eigh") for edge in self.edges)
 
     def arrivals(
         self,

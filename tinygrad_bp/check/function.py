@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.check.closeness import is_symmetric
 from tinygrad_bp.check.findings import difference, mistake
-from tinygrad_bp.check.nearby import is_symmetric, near
+from tinygrad_bp.check.nearby import near
 from tinygrad_bp.check.report import Claim, Report
 from tinygrad_bp.check.trials import Trial, Trials
 from tinygrad_bp.check.wording import listed
 from tinygrad_bp.errors import UnsupportedError
 
 RADII = (0.5, 0.5, 0.9, 0.9, 0.2, 0.02)  # relative to each input's size
-READ_ONE_TRIANGLE = ("cholesky", "eigh")  # their argument is symmetric by definition
 MOST_SUSPECTS = 200
 
 
@@ -41,9 +41,7 @@ class _Check:
         self.given = trials.run(self.start)
         self.moving = [n for n, x in self.start.items() if n in trials.claimed or not _is_fixed(x)]
         self.symmetric = [n for n in self.moving if is_symmetric(self.start[n])]
-        edges = self.given.judge.flow.edges
-        needs_symmetry = any(edge.op.name.startswith(READ_ONE_TRIANGLE) for edge in edges)
-        self.kept_symmetric = self.symmetric if needs_symmetry else []
+        self.kept_symmetric = self.symmetric if self.given.judge.flow.needs_symmetry else []
         self.around = self._near(RADII)
 
     def _near(self, radii: Sequence[float], symmetric: Collection[int] = ()) -> list[Trial]:

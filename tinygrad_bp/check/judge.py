@@ -95,6 +95,8 @@ class Judge:
         if shape_of(hand) == shape_of(true):
             if close(hand, true, self.noise(node), self.relative):
                 return "wrong" if self._is_hidden_by_noise(node) else "holds"
+            if self.flow.needs_symmetry and is_symmetric(node.value) and self._holds_in_pairs(node):
+                return "holds"
             if places := decimals(hand, true):
                 self.rounded[node] = places
                 return "holds"
@@ -108,6 +110,11 @@ class Judge:
                     self.rounded[node] = 0
                     return "holds"
         return "wrong"
+
+    def _holds_in_pairs(self, node: Node) -> bool:
+        """Mirrored entries of a symmetric matrix move together, so only their sum is defined."""
+        hand, true, noise = self.hands[node], self.true(node), np.max(self.noise(node))
+        return close(hand + hand.mT, true + true.mT, noise, self.relative)
 
     @cached_property
     def _noises(self) -> list[dict[Node, Any]]:

@@ -47,7 +47,7 @@ def _decided(edge: Edge, side: int) -> Edge:
     if edge.op is ops.absolute and side < 0:
         return edge
     # Of two variables the first is moved for both edges, so that exactly one of them wins.
-    first = edge.consumer.inputs[0]
+    first = edge.inputs[0]
     moved = 0 if first is not None and first.flags else edge.index
     towards = KINKED[edge.op] * (-1 if "axis" in params else side) * np.inf
     values[moved] = np.where(_ties(edge), np.nextafter(values[moved], towards), values[moved])

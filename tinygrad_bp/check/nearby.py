@@ -30,10 +30,6 @@ def symmetrised(x: Any) -> Any:
     return np.tril(x) + np.tril(x, -1).mT
 
 
-def is_symmetric(x: Any) -> bool:
-    return x.ndim > 1 and x.shape[-1] > 1 and np.array_equal(x, x.mT)
-
-
 def near(
     point: Point,
     moving: Collection[int],

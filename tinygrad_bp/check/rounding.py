@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import ops
-from tinygrad_bp.check.flow import Edge, Flow, Gradients
+from tinygrad_bp.check.flow import Edge, Flow, Gradients, SoftmaxCall
 from tinygrad_bp.check.kinks import KINKED
 from tinygrad_bp.functions.activations import SIGMOID
 from tinygrad_bp.functions.costs import LOG_LOSS
 from tinygrad_bp.graph import Node
 from tinygrad_bp.ops import Elementwise, dtype_of, shape_of
+from tinygrad_bp.ops.linear import restore_axes
 
 MANY_EDGES = 2000  # past this the graph is made of scalars, which need fewer runs than arrays
 
@@ -90,9 +91,13 @@ class _NoisyRun:
         if edge.part_of is not None:
             return edge(g)
         op, g = edge.op, self.jitter(g)
+        if isinstance(op, SoftmaxCall):
+            return self._through_softmax(edge, op, g) if self.textbook else edge(g)
         if op in KINKED or edge.consumer not in self.records:  # a rounding must not flip a mask
             return self.flow.replaced.get(edge, edge)(g)
         out, values = self.records[edge.consumer]
+        if op is ops.exp:  # what underflowed on the way here may be magnified again
+            g = g + np.where(out > 1e100, np.finfo(float).tiny, 0)
         if self.textbook and edge.consumer.op is not op:
             op, values = LOG_LOSS, values[:2]
         elif self.textbook and isinstance(op, Elementwise) and op.display and len(values) == 1:
@@ -101,6 +106,16 @@ class _NoisyRun:
             out = out + self.jitter(np.ones_like(out)) - 1  # a sigmoid that is spelled out
         return replace(edge, op=op, out=out, values=values)(g)
 
+    def _through_softmax(self, edge: Edge, op: SoftmaxCall, g: Any) -> Any:
+        """The Jacobian as textbooks write it, which loses the winner's digits when p is near 1."""
+        x = self.jitter(op.recorded + self.drift.get(edge.source, 0.0))
+        p = self.jitter(op.forward(x, op.axis))
+        if op.name == "logsumexp":
+            return p * restore_axes(g, x, op.axis)
+        if op.name == "softmax":
+            g = g * p
+        return g - p * np.sum(g, op.axis, keepdims=True)
+
     def _is_added_to_a_number(self, node: Node) -> bool:
         uses = self.flow.uses[node]
-        return any(use.op is ops.add and use.consumer.inputs[1 - use.index] is None for use in uses)
+        return any(use.op is ops.add and use.inputs[1 - use.index] is None for use in uses)

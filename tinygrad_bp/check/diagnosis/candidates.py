@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.check.diagnosis import slips
+from tinygrad_bp.check.diagnosis.array_slips import array_slips
 from tinygrad_bp.check.diagnosis.constants import is_square
 from tinygrad_bp.check.diagnosis.names import Formula, Names, Sentence
 from tinygrad_bp.check.diagnosis.shapes import extra_sums
@@ -54,12 +55,10 @@ class Candidates:
         step = self.step
         for value, text in extra_sums(step.expected, shape):
             yield Candidate(value, sentence=(text,))
-        for node, g in step.sent.items():
-            for slip in slips.softmax_slips(node, g, step.edges):
-                yield self._of(slip)
         alike = defaultdict(list)
         for edge in step.edges:
-            for number, slip in enumerate((*slips.omitted(edge), *slips.miswritten(edge))):
+            own = (*slips.omitted(edge), *slips.slope_slips(edge), *array_slips(edge))
+            for number, slip in enumerate(own):
                 alike[edge.op, edge.index, number].append(slip)
                 if slip.rule != edge.unbroadcast:
                     yield self._of(slip)
@@ -121,7 +120,7 @@ class Candidates:
             slips.operand(edge, index)
             for edge in self._nearby_edges
             for index, value in enumerate(edge.values[:2])
-            if edge.consumer.inputs[index] is None and shape_of(value) and value.dtype.kind == "f"
+            if edge.inputs[index] is None and shape_of(value) and value.dtype.kind == "f"
         ]
         return [*self._neighbours, *arrays[:MOST_NEIGHBOURS]]
 

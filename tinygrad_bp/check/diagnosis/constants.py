@@ -33,7 +33,7 @@ def are_round_numbers(hand: Any, true: Any) -> bool:
 
 def is_square(edge: Edge) -> bool:
     """Whether the edge is one of the two of x·x, which people take as one with the slope 2x."""
-    return edge.op is ops.multiply and edge.consumer.inputs[0] is edge.consumer.inputs[1]
+    return edge.op is ops.multiply and edge.inputs[0] is edge.inputs[1]
 
 
 class Constants:
@@ -53,7 +53,7 @@ class Constants:
             if is_square(edge):
                 self.factors.add(2.0)
             elif edge.op in (ops.multiply, ops.divide, ops.power):
-                other, value = edge.consumer.inputs[1 - edge.index], edge.values[1 - edge.index]
+                other, value = edge.inputs[1 - edge.index], edge.values[1 - edge.index]
                 is_number = not shape_of(value) and (other is None or not other.flags)
                 if is_number and 0 < abs(value) < math.inf and abs(value) != 1:
                     divides = edge.op is ops.divide and edge.index == 0

@@ -122,7 +122,7 @@ class Names:
     def _formula(self, formula: Formula) -> Term:
         edge = formula.edge
         role = "x" if edge.op is ops.matmul else "t" if edge.op.name == "log_loss" else None
-        inputs = zip(edge.consumer.inputs, edge.values, strict=True)
+        inputs = zip(edge.inputs, edge.values, strict=True)
         terms = [self._term(edge.consumer, edge.out), *[self._term(*x, role) for x in inputs]]
         symbols = [Symbol(term, self._steps.scope) for term in terms]
         term = symbols[0].lift(formula.function(*symbols)).term

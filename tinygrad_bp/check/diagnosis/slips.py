@@ -1,21 +1,18 @@
-"""What people get wrong in the rule for one op."""
+"""What people get wrong in the rule for one op: its slope, and what that is taken of."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.check.diagnosis.names import Formula, Path, Sentence
-from tinygrad_bp.check.flow import Edge
-from tinygrad_bp.formulas.naming import softmax_call
+from tinygrad_bp.check.flow import Edge, SoftmaxCall
 from tinygrad_bp.functions.activations import SIGMOID
 from tinygrad_bp.graph import Node
 from tinygrad_bp.ops import Elementwise, shape_of
-from tinygrad_bp.ops.product import swap
 
 MISSING_PATH = "the path through {} is missing"
 MISSING_FACTOR = "the factor {} is missing"
@@ -37,7 +34,7 @@ def slope(edge: Edge) -> Formula | None:
     op = edge.op
     if not isinstance(op, Elementwise):
         return None
-    inputs = zip(edge.consumer.inputs, edge.values, strict=True)
+    inputs = zip(edge.inputs, edge.values, strict=True)
     others = [(node, value) for index, (node, value) in enumerate(inputs) if index != edge.index]
     scales = op in (ops.multiply, ops.chain) or (op is ops.divide and edge.index == 0)
     if scales and not shape_of(others[0][1]):
@@ -63,7 +60,7 @@ def is_activation(edge: Edge) -> bool:
     """Also one that is written as maximum(z, 0)."""
     if not isinstance(edge.op, Elementwise) or edge.op.notation or edge.op.name == "log_loss":
         return False
-    varying = [source for source in edge.consumer.inputs if source is not None and source.flags]
+    varying = [source for source in edge.inputs if source is not None and source.flags]
     return len(varying) == 1 and slope(edge) is not None
 
 
@@ -80,22 +77,11 @@ def omitted(edge: Edge) -> Iterator[Slip]:
             yield Slip(edge, edge.unbroadcast, (MISSING_FACTOR, factor))
 
 
-def miswritten(edge: Edge) -> Iterator[Slip]:
-    """Slips that need nothing from outside the op."""
-    if isinstance(edge.op, Elementwise):
-        yield from _slope_slips(edge)
-        yield from _sum_slips(edge)
-    elif edge.op in (ops.matmul, ops.chain_matmul):
-        yield from _product_slips(edge)
-    else:
-        yield from _layout_slips(edge)
-
-
 def _times(edge: Edge, factor: Formula) -> Callable[[Any], Any]:
     return lambda g: edge.unbroadcast(g * factor.value)
 
 
-def _slope_slips(edge: Edge) -> Iterator[Slip]:
+def slope_slips(edge: Edge) -> Iterator[Slip]:
     right = slope(edge)
     if right is None:
         return
@@ -152,117 +138,6 @@ def _slope_of(op: Any, out: Any, *inputs: Any) -> Any:
     return op.display(out, out) if op.display else op.factors(0, out, out)[0]
 
 
-def axes_text(axes: Sequence[int]) -> str:
-    return f"axis {axes[0]}" if len(axes) == 1 else f"axes {tuple(axes)}"
-
-
-def _sum_slips(edge: Edge) -> Iterator[Slip]:
-    """Slips in summing back what was broadcast."""
-    rank, shape = len(shape_of(edge.out)), shape_of(edge.source.value)
-    right = tuple(axis + rank for axis in edge.repeated_axes)
-    if not right:
-        return
-
-    def summed(reduction: Any, axes: tuple[int, ...], g: Any) -> Any:
-        part = reduction(edge.op.vjp(edge.index, g, edge.out, *edge.values), axes)
-        if part.size == np.size(edge.source.value):
-            return part.reshape(shape)
-        return np.expand_dims(part, axes) if len(shape) == rank else part
-
-    def one_row(row: int, x: Any, axes: tuple[int, ...]) -> Any:
-        return x[tuple(row if axis in axes else slice(None) for axis in range(rank))]
-
-    for row, which in ((0, "first"), (-1, "last")):
-        sentence = (f"the sum over {axes_text(right)} is missing: it has only the {which} term",)
-        yield Slip(edge, partial(summed, partial(one_row, row), right), sentence)
-    for axes in combinations(range(rank), len(right)):
-        if axes != right:
-            sentence = (f"the sum is over {axes_text(axes)} and belongs over {axes_text(right)}",)
-            yield Slip(edge, partial(summed, np.sum, axes), sentence)
-    everything = (f"the sum is over all entries and belongs over {axes_text(right)}",)
-    yield Slip(edge, lambda g: np.sum(edge(g)) + np.zeros(shape), everything)
-    unsummed = (f"the sum over {axes_text(right)} is missing",)
-    yield Slip(edge, lambda g: edge.op.vjp(edge.index, g, edge.out, *edge.values), unsummed)
-
-
-def _product_slips(edge: Edge) -> Iterator[Slip]:
-    other = edge.values[1 - edge.index]
-    factor = operand(edge, 1 - edge.index)
-
-    def product(g: Any, x: Any, in_order: bool = True) -> Any:
-        return g @ x if (edge.index == 0) == in_order else x @ g
-
-    if other.ndim > 1:
-        untransposed = ("the transpose of {} is missing", factor)
-        order = ("the product with {} is in the wrong order", factor)
-        yield Slip(edge, lambda g: product(g, other), untransposed)
-        # The gradient of xᵀAx is Ax + Aᵀx, and either may be counted in the other's place.
-        symmetric = ("right only if {} is symmetric", factor)
-        yield Slip(edge, lambda g: 2 * edge(g) - product(g, other), symmetric, is_local=False)
-        yield Slip(edge, lambda g: product(g, swap(other), False), order)
-        both = ("the product with {} is in the wrong order and lacks its transpose", factor)
-        yield Slip(edge, lambda g: product(g, other, False), both)
-        turned = ("the gradient of {} is transposed in the product", edge.consumer)
-        yield Slip(edge, lambda g: product(swap(g), swap(other)), turned)
-        moved = ("the transpose is on the gradient of {} and belongs on {}", edge.consumer, factor)
-        yield Slip(edge, lambda g: product(swap(g), other), moved)
-    is_outer = other.ndim == 1 or 1 in other.shape
-    right = "the outer product" if is_outer else "the matrix product"
-    if is_outer:
-        inner = ("an inner product stands where the outer product belongs",)
-        yield Slip(edge, lambda g: np.vdot(g, other), inner)
-    for x in (other, other.T):
-        entrywise = (f"an elementwise product with {{}} stands where {right} belongs", factor)
-        yield Slip(edge, partial(np.multiply, x), entrywise)
-    yield Slip(edge, lambda g: g, (MISSING_FACTOR, factor))
-
-
-def _layout_slips(edge: Edge) -> Iterator[Slip]:
-    op, x = edge.op, edge.values[0]
-    if op is ops.transpose:
-        yield Slip(edge, lambda g: g, ("the transpose in {} is not undone", edge.consumer))
-    elif op is ops.reshape:
-        sentence = ("the reshape in {} is undone in the wrong order of entries", edge.consumer)
-        yield Slip(edge, lambda g: np.reshape(g, shape_of(x), order="F"), sentence)
-        yield Slip(edge, lambda g: np.transpose(g).reshape(shape_of(x)), sentence)
-    elif op is ops.reduce_sum:
-        spread = ("the gradient of {} is spread along the wrong axis", edge.consumer)
-        yield Slip(edge, lambda g: swap(edge(g)), spread)
-    elif op is ops.gather:
-
-        def assigned(g: Any) -> Any:
-            result = np.zeros_like(x)
-            result[edge.values[1:]] = g
-            return result
-
-        repeated = "a repeated index in {} overwrites where it should add up: use np.add.at"
-        yield Slip(edge, assigned, (repeated, edge.consumer))
-    elif op in (ops.reduce_max, ops.reduce_min):
-        summed = replace(edge, op=ops.reduce_sum)
-        everywhere = (
-            "the gradient of {} goes to every entry, not only to the winner",
-            edge.consumer,
-        )
-        yield Slip(edge, summed, everywhere)
-
-
-def softmax_slips(result: Node, g: Any, uses: Sequence[Edge]) -> Iterator[Slip]:
-    """Slips in the Jacobian of a node that `softmax` returned, whose gradient is `g`."""
-    call = softmax_call(result)
-    if call is None or call[0] != "softmax":
-        return
-    # The first op of a softmax, its shift, is the only one that uses its argument.
-    shift = result.inputs[0].inputs[0]  # type: ignore[union-attr]
-    s = result.out
-    diagonal = (
-        "only the diagonal of softmax's Jacobian is used: the paths between entries are missing"
-    )
-    for edge in uses:
-        if edge.consumer is shift:
-            yield Slip(edge, lambda _: g * s * (1 - s), (diagonal,))
-            yield Slip(edge, lambda _: g, ("the Jacobian of the softmax in {} is missing", result))
-
-
 def operand(edge: Edge, index: int) -> Formula:
     return Formula(edge, lambda out, *inputs: inputs[index])
 
@@ -270,11 +145,11 @@ def operand(edge: Edge, index: int) -> Formula:
 def substituted(edge: Edge, others: Sequence[Node | Formula]) -> Iterator[Slip]:
     """The right rule on the wrong quantity."""
     op, right = edge.op, slope(edge)
-    if isinstance(op, ops.Linear) or (isinstance(op, Elementwise) and not right):
+    if isinstance(op, ops.Linear | SoftmaxCall) or (isinstance(op, Elementwise) and not right):
         return
     for index, value in enumerate(edge.values):
         is_unused = op in (ops.multiply, ops.matmul) and index == edge.index
-        if is_unused or (edge.consumer.inputs[index] is None and not shape_of(value)):
+        if is_unused or (edge.inputs[index] is None and not shape_of(value)):
             continue
         for other in others:
             if shape_of(other.value) == shape_of(value):

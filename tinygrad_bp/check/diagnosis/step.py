@@ -58,7 +58,7 @@ class Step:
         return [edge for edge in self.edges if len(self.flow.uses[edge.source]) > 1]
 
     @cached_property
-    def sent(self) -> Gradients:
+    def _sent(self) -> Gradients:
         """What the step's consumers send, hand values first."""
         ends = {edge.consumer for edge in self.edges}
         own = {node: self.given[node] for node in ends if node in self.given}
@@ -70,7 +70,7 @@ class Step:
 
     def redo(self, rules: Rules) -> Any:
         """The node's gradient if some edges follow other rules, or None if shapes forbid it."""
-        found = self.flow.arrivals({}, rules, self.nodes, self.sent)
+        found = self.flow.arrivals({}, rules, self.nodes, self._sent)
         self.budget.spend(self._work * (0.1 + len(found) / len(self.nodes)))
         return found[self.node]
 
