@@ -122,7 +122,7 @@ def _with_scalars_in_front(
 ) -> Term:
     parts = [algebra.split(arg, lambda factor: not factor.shape) for arg in args]
     arrays = [spread(array, arg.shape) for (_, array), arg in zip(parts, args, strict=True)]
-    result = Term(op, arrays, params, shape) if op is ops.matmul else _transpose(*arrays, **params)
+    result = _transpose(arrays[0], **params) if params else Term(op, arrays, params, shape)
     return spread(algebra.multiply(*[(scalar, 1) for scalar, _ in parts], (result, 1)), shape)
 
 

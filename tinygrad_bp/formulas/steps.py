@@ -15,6 +15,7 @@ from tinygrad_bp.formulas.simplify import (
     verbatim,
 )
 from tinygrad_bp.formulas.term import (
+    NAME,
     NUMBER,
     ONE,
     SOFTMAXES,
@@ -194,7 +195,7 @@ class Step:
         """
         if not self.symbol.shape:
             return self.backward(ONE)
-        upstream = name("δ", self.symbol.shape)
+        upstream = Term(NAME, (), {"upstream": True}, self.symbol.shape, text="δ")  # not a label δ
         return [(source, _without(upstream, share)) for source, share in self.backward(upstream)]
 
 
