@@ -26,12 +26,21 @@ SOFTPLUS = Composite(
 )
 
 
-def normal_cdf(x: Any) -> Any:
+def _normal_cdf(x: Any) -> Any:
     return 0.5 * erfc(x * -math.sqrt(0.5))
 
 
+def _normal_density(x: Any) -> Any:
+    return exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
+
+
+NORMAL_CDF = Composite("ndtr", _normal_cdf, display=lambda out, x: _normal_density(x))
 # `chain` makes the value at -inf 0. The tanh form is a sigmoid, which keeps its accuracy far out.
-GELU = Composite("gelu", lambda x: chain(x, normal_cdf(x)))
+GELU = Composite(
+    "gelu",
+    lambda x: chain(x, _normal_cdf(x)),
+    display=lambda out, x: NORMAL_CDF(x) + x * _normal_density(x),
+)
 GELU_TANH = Composite(
     "gelu_tanh", lambda x: chain(x, SIGMOID(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)))
 )

@@ -24,7 +24,7 @@ def composed(*names: str) -> Callable[[Function], Function]:
     """Register a composition under NumPy's names. A drawing shows its call as one box."""
 
     def register(function: Function) -> Function:
-        function.__name__ = names[0].removeprefix("linalg.")
+        function.__name__ = names[0].removeprefix("linalg.").removeprefix("fft.")
         return implements(*names)(group(function))
 
     return register

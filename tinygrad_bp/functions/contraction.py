@@ -10,9 +10,10 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.errors import ShapeError
-from tinygrad_bp.functions.arguments import array, composed, reshaped, transposed, typed
+from tinygrad_bp.functions.arguments import array, reshaped, transposed, typed
 from tinygrad_bp.functions.joining import arrays_of
 from tinygrad_bp.functions.selecting import diagonal
+from tinygrad_bp.graph import group, implements
 
 Labels = Sequence[Hashable]  # one for each axis
 Shapes = tuple[tuple[int, ...], ...]
@@ -29,8 +30,8 @@ def contract(a: Any, left: Labels, b: Any, right: Labels, keep: Labels) -> tuple
     columns = [label for label in right if label not in left]
 
     def arranged(x: Any, labels: Labels, *groups: Labels) -> Any:
-        x = transposed(x, [labels.index(label) for group in (stack, *groups) for label in group])
-        merged = [math.prod([size[label] for label in group]) for group in groups]
+        x = transposed(x, [labels.index(label) for part in (stack, *groups) for label in part])
+        merged = [math.prod([size[label] for label in part]) for part in groups]
         return reshaped(x, (*x.shape[: len(stack)], *merged))
 
     if not summed:
@@ -44,7 +45,8 @@ def contract(a: Any, left: Labels, b: Any, right: Labels, keep: Labels) -> tuple
     return reshaped(result, [size[label] for label in labels]), labels
 
 
-@composed("einsum")
+@implements("einsum", view=True)  # of a lone operand, where nothing is summed
+@group
 def einsum(
     *operands: Any, optimize: Any = None, dtype: Any = None, order: Any = None, casting: Any = None
 ) -> Any:
@@ -63,7 +65,7 @@ def einsum(
             x, labels = contract(x, labels, *_summed(y, others, [*needed, *labels]), needed)
         terms.append((x, labels))
     x, labels = _summed(*terms[0], output)
-    return transposed(x, map(labels.index, output))
+    return x if list(labels) == list(output) else x.transpose([labels.index(k) for k in output])
 
 
 def _from_sublists(operands: Sequence[Any]) -> list[Any]:

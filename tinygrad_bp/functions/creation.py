@@ -20,9 +20,7 @@ def _writable(x: Any) -> Any:
 @implements("full")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", **placing: Any) -> Any:
     fill_value = typed(array(fill_value), dtype)
-    if isinstance(fill_value, ops.Operand):
-        return np.broadcast_to(fill_value, shape)
-    return _writable(np.full(shape, fill_value))
+    return _writable(np.copy(np.broadcast_to(fill_value, shape)))
 
 
 @implements("full_like")

@@ -51,14 +51,14 @@ composite(
     lambda x, y: _log_of_sum(x, y, lambda d: ops.log1p(ops.exp2(d)) / math.log(2)),
     display=lambda out, x, y: [2 ** (x - out), 2 ** (y - out)],
 )
-composite("sinc", _sinc)
+composite("sinc", _sinc, display=lambda out, x: (ops.cos(math.pi * x) - out) / x)
 composite("fmax", _skipping_nan(ops.maximum))
 composite("fmin", _skipping_nan(ops.minimum))
 composite("heaviside", lambda x, at_zero: where(x == 0, at_zero, ops.maximum(ops.sign(x), 0)))
 
-implements("positive", "conjugate", "real")(lambda val: ops.identity(val))
+implements("positive", "conjugate")(ops.identity)
 implements("copy")(lambda a, order="K", subok=False: ops.identity(a))
-implements("real_if_close")(lambda a, tol=100: a)
+implements("real", "real_if_close", view=True)(lambda val, tol=100: val)
 implements("imag")(lambda val: np.zeros_like(val))
 implements("fabs")(lambda x: ops.absolute(floating(x)))
 implements("fix")(lambda x: ops.trunc(x))

@@ -12,6 +12,7 @@ from tinygrad_bp import graph, ops
 from tinygrad_bp.errors import ShapeError
 from tinygrad_bp.functions.arguments import (
     array,
+    axes_of,
     broadcast,
     composed,
     fixed,
@@ -179,3 +180,15 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         elif cut := -int(step) % length:
             a = ops.concatenate(sliced(a, along, cut), sliced(a, along, 0, cut), axis=along)
     return a
+
+
+def _centring(direction: int) -> Callable[..., Any]:
+    def centring(x: Any, axes: Any = None) -> Any:
+        axes = axes_of(x, axes)
+        return roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
+
+    return centring
+
+
+composed("fft.fftshift")(_centring(1))
+composed("fft.ifftshift")(_centring(-1))

@@ -44,26 +44,19 @@ implements("size")(
 )
 
 
-def _is_close(a: Any, b: Any, tolerance: Any) -> Any:
-    return ops.logical_or(a == b, ops.logical_and(abs(a - b) <= tolerance, ops.isfinite(b)))
-
-
 @implements("isclose")
 @np.errstate(invalid="ignore", over="ignore")
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = constant(a), constant(b)
-    close = _is_close(a, b, atol + rtol * abs(b))
+    near = ops.logical_and(abs(a - b) <= atol + rtol * abs(b), ops.isfinite(b))
+    close = ops.logical_or(a == b, near)
     return ops.logical_or(close, ops.logical_and(a != a, b != b)) if equal_nan else close
-
-
-def _everywhere(condition: Any) -> Any:
-    answer = np.all(condition)
-    return answer if isinstance(answer, Variable) else bool(answer)
 
 
 @implements("allclose")
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    return _everywhere(isclose(a, b, rtol, atol, equal_nan))
+    answer = np.all(isclose(a, b, rtol, atol, equal_nan))
+    return answer if isinstance(answer, Variable) else bool(answer)
 
 
 @implements("array_equal")
@@ -71,11 +64,17 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     return array(a1).shape == array(a2).shape and allclose(a1, a2, 0, 0, equal_nan)
 
 
+@implements("array_equiv")
+def array_equiv(a1: Any, a2: Any) -> Any:
+    lengths = zip(array(a1).shape[::-1], array(a2).shape[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in lengths) and allclose(a1, a2, 0, 0)
+
+
 @implements("isin")
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Any:
     element, table = constant(element), np.sort(array(constant(test_elements)), None)
-    after, before = (np.searchsorted(table, element, side) for side in ("right", "left"))  # type: ignore[call-overload]
+    after, before = (np.searchsorted(table, element, side) for side in ("right", "left"))
     found = ops.logical_and(after > before, element == element)
     return ops.logical_not(found) if invert else found

@@ -13,7 +13,6 @@ from tinygrad_bp.functions.arguments import (
     composed,
     fixed,
     flat,
-    merged_last,
     reshaped,
     typed,
     with_axis,
@@ -23,7 +22,6 @@ from tinygrad_bp.functions.reductions import sum_
 from tinygrad_bp.graph import implements, operand
 from tinygrad_bp.graph.indexing import get_item
 from tinygrad_bp.ops.requirements import require
-from tinygrad_bp.ops.scans import cut
 
 
 def in_range(indices: Any, length: int, mode: str) -> Any:
@@ -109,8 +107,9 @@ def _diagonal_span(rows: int, columns: int, offset: int) -> slice:
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = array(a)
     axes = normalize_axis_tuple((axis1, axis2), a.ndim)
-    span = _diagonal_span(a.shape[axes[0]], a.shape[axes[1]], int(offset))
-    return cut(merged_last(a, axes), span.start, span.stop, span.step)
+    a = a if axes == (a.ndim - 2, a.ndim - 1) else np.moveaxis(a, axes, (-2, -1))
+    *stack, rows, columns = a.shape
+    return a.reshape(*stack, rows * columns)[..., _diagonal_span(rows, columns, int(offset))]
 
 
 @composed("trace")

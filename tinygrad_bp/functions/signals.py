@@ -181,5 +181,15 @@ def polyder(p: Any, m: int = 1) -> Any:
     return p
 
 
+@composed("polyfit")
+def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Any:
+    powers, y = np.vander(floating(x), deg + 1), array(y)
+    per_row = (-1, *[1] * (y.ndim - 1))
+    if w is not None:
+        powers, y = powers * array(w)[:, None], y * np.reshape(array(w), per_row)
+    scale = np.linalg.norm(powers, axis=0)
+    return np.linalg.lstsq(powers / scale, y, rcond)[0] / np.reshape(scale, per_row)
+
+
 implements("polysub")(lambda a1, a2: polyadd(a1, -array(a2)))
 implements("polymul")(lambda a1, a2: convolve(a1, a2))

@@ -152,3 +152,25 @@ def _quantile_family(prefix: str) -> None:
 
 _quantile_family("")
 _quantile_family("nan")
+
+
+@implements("unique")
+def unique(ar: Any, *options: Any, **named: Any) -> Any:
+    """Each distinct value is the mean of the entries that have it, so they share its gradient."""
+    if named.get("axis") is not None:
+        return NotImplemented
+    found = np.unique(fixed(ar, "np.unique"), *options, **named)
+    distinct = found[0] if isinstance(found, tuple) else found
+    ordered = ops.sort(flat(ar))
+    values = take(ordered, searchsorted(ordered, distinct))
+    return (values, *found[1:]) if isinstance(found, tuple) else values
+
+
+@implements("unravel_index")
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
+    lengths = np.atleast_1d(shape).tolist()
+    if order == "F":
+        return unravel_index(indices, lengths[::-1])[::-1]
+    inside = ops.logical_and(indices >= 0, indices < math.prod(lengths))
+    require(inside, ValueError, f"an index lies outside shape {tuple(lengths)}")
+    return tuple(indices // math.prod(lengths[i + 1 :]) % n for i, n in enumerate(lengths))

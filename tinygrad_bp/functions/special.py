@@ -6,7 +6,7 @@ from typing import Any
 
 from tinygrad_bp import ops
 from tinygrad_bp.errors import UnsupportedError
-from tinygrad_bp.functions.activations import SOFTPLUS, normal_cdf
+from tinygrad_bp.functions.activations import NORMAL_CDF, SOFTPLUS
 from tinygrad_bp.functions.elementwise import composite
 from tinygrad_bp.graph import implements, operand
 from tinygrad_bp.ops import chain, isnan, log, log1p, where
@@ -54,7 +54,7 @@ def _huber(delta: Any, r: Any) -> Any:
 
 composite("logit", _logit, display=lambda out, p: 1 / (p * (1 - p)))
 composite("log_expit", lambda x: -SOFTPLUS(-x))
-composite("ndtr", normal_cdf)
+implements("ndtr")(NORMAL_CDF)
 composite("xlogy", lambda x, y: where(isnan(y), y, chain(x, log(y))))
 composite("xlog1py", lambda x, y: where(isnan(y), y, chain(x, log1p(y))))
 composite("entr", lambda x: where(x < 0, -math.inf, -chain(x, log(x))))

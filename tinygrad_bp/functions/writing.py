@@ -20,7 +20,7 @@ from tinygrad_bp.functions.arguments import (
 )
 from tinygrad_bp.functions.elementwise import truth
 from tinygrad_bp.functions.selecting import in_range, key_along
-from tinygrad_bp.graph import Tensor, implements
+from tinygrad_bp.graph import Tensor, Variable, implements
 from tinygrad_bp.graph.indexing import get_item
 from tinygrad_bp.ops.requirements import require
 
@@ -92,7 +92,7 @@ def subtract_at(a: Any, indices: Any, b: Any) -> None:
 @composed("bincount")
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = array(x)
-    if not isinstance(x, ops.Operand):
+    if not isinstance(x, Variable):
         minlength = len(np.bincount(x, minlength=minlength))
     elif x.dtype.kind not in "iu" or not minlength:
         refuse("np.bincount of unknown length", "pass integers, and `minlength` if they are traced")

@@ -1,5 +1,6 @@
 """NumPy's dispatch protocols and the ndarray methods, both served from one table of functions."""
 
+import inspect
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -33,13 +34,29 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], numpys: Any =
     if function is None or (kwargs and kwargs.get("out") is not None):
         return _on_constants(name, numpys, args, kwargs)
     kwargs.pop("out", None)
-    result = function(*args, **kwargs)
+    try:
+        result = function(*args, **kwargs)
+    except TypeError:
+        _check_arguments(name, function, args, kwargs)
+        raise
     if result is NotImplemented:
         return _on_constants(name, numpys, args, kwargs)
     if name not in _GIVES_VIEW and hasattr(result, "_view"):
         # NumPy's result is a copy, so a write to ours must not reach an argument.
         result = +result if any(result is arg for arg in args) else type(result).of(result.node)
     return result
+
+
+def _check_arguments(name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Blame an argument that NumPy has and we lack, if there is one."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise UnsupportedError(
+            f"np.{name} on a Value or Tensor: {error}. It takes {', '.join(signature.parameters)}; "
+            "pass options by keyword, or pass x.data if no gradient should flow through it."
+        ) from None
 
 
 def _on_constants(name: str, numpys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -113,6 +130,13 @@ class NumPyMethods(Operators):
     def flatten(self, order: str = "C") -> Any:
         return +self.ravel(order)
 
+    def sort(self: Any, axis: int = -1, **options: Any) -> None:
+        self[...] = call("sort", (self, axis), options)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        return call("compress", (condition, self, axis), {})
+
+    real, imag = property(_method("real")), property(_method("imag"))
     T = property(transpose)
     mT = property(_method("matrix_transpose"))
 
@@ -121,6 +145,8 @@ class NumPyMethods(Operators):
     __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
     __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
     __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
+    argpartition, searchsorted, choose = map(_method, ("argpartition", "searchsorted", "choose"))
     __invert__ = _method("invert")
 
     # NumPy also calls the elementwise ones on each entry of an object array.

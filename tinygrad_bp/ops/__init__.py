@@ -31,7 +31,6 @@ from tinygrad_bp.ops.arithmetic import (
 from tinygrad_bp.ops.composite import Composite
 from tinygrad_bp.ops.elementwise import Elementwise
 from tinygrad_bp.ops.error_function import erf, erfc
-from tinygrad_bp.ops.expression import evaluate
 from tinygrad_bp.ops.extremes import reduce_max, reduce_min
 from tinygrad_bp.ops.factorisations import cholesky, eig, eigh, qr, svd
 from tinygrad_bp.ops.indexing import assemble, embed, gather, index, last_write, put, scatter

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.ops.arithmetic import maximum
 from tinygrad_bp.ops.elementwise import align_batched
 from tinygrad_bp.ops.indexing import gather, scatter
 from tinygrad_bp.ops.linear import reduce_sum, reshape
 from tinygrad_bp.ops.logic import isnan, logical_or
-from tinygrad_bp.ops.op import Op, shape_of
+from tinygrad_bp.ops.op import Op, has_nan, shape_of
 from tinygrad_bp.ops.scans import OnLastAxes
 
 argmax = OnLastAxes("argmax_rows", lambda x: x.argmax(-1))
@@ -20,13 +21,18 @@ argpartition = OnLastAxes("argpartition", lambda x, kth: x.argpartition(kth, -1)
 
 
 def _rank(x: Any) -> Any:
-    order = x.argsort(-1)
-    ordered = np.take_along_axis(x, order, -1)
+    if (x[..., 1:] < x[..., :-1]).any() or has_nan(x):
+        order = x.argsort(-1)
+        ranks = np.empty(x.shape, np.intp)
+        np.put_along_axis(ranks, order, _rank_in_order(np.take_along_axis(x, order, -1)), -1)
+        return ranks
+    return _rank_in_order(x)
+
+
+def _rank_in_order(x: Any) -> Any:
     starts = np.zeros(x.shape, np.intp)
-    starts[..., 1:] = (ordered[..., 1:] != ordered[..., :-1]) * np.arange(1, x.shape[-1])
-    ranks = np.empty_like(starts)
-    np.put_along_axis(ranks, order, np.maximum.accumulate(starts, -1), -1)
-    return ranks
+    starts[..., 1:] = (x[..., 1:] != x[..., :-1]) * np.arange(1, x.shape[-1])
+    return np.maximum.accumulate(starts, -1)
 
 
 # How many entries are smaller. Tied entries have one rank, and each NaN has its own.
@@ -39,7 +45,7 @@ def _unsort(g: Any, out: Any, x: Any, **params: Any) -> Any:
     went, came = rank(out) + row_starts, rank(x) + row_starts
     totals = scatter(g, went, shape=(size,))
     counts = scatter(np.ones(x.shape, x.dtype), went, shape=(size,))
-    return gather(totals, came) / gather(counts, came)
+    return gather(totals / maximum(counts, 1), came)
 
 
 sort = OnLastAxes("sort", np.sort, _unsort)
