@@ -78,6 +78,9 @@ OPERATIONS = {
     "soft targets": lambda x, y: bp.binary_cross_entropy(bp.sigmoid(x), bp.sigmoid(y)),
     "softmax cross-entropy": lambda x, y: bp.softmax_cross_entropy(x, one_hot(x)),
     "second order": second_order,
+    "gradient of entries": lambda x, y: bp.grad(lambda z: np.sum(z[0] ** 3 * z[1] + z[::2] ** 2))(
+        x
+    ),
     "trigonometry": lambda x, y: np.arctan2(x, 2 + y**2) + np.hypot(x, y + 3) + np.arcsinh(x),
     "more elementwise": lambda x, y: np.logaddexp(x, y) + np.log2(np.cosh(x)) + np.square(y),
     "gelu": lambda x, y: bp.gelu(x),

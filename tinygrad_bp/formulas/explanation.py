@@ -15,6 +15,7 @@ from tinygrad_bp.formulas.naming import is_leaf, name_nodes
 from tinygrad_bp.formulas.plain_text import plain_text
 from tinygrad_bp.formulas.sheet import worksheet
 from tinygrad_bp.graph import NEEDS_GRAD, Node, Variable
+from tinygrad_bp.graph.backward import operands
 from tinygrad_bp.graph.mode import mode
 
 
@@ -85,6 +86,10 @@ def _scalar_output(output: Any) -> Node:
             "alone, or by a compiled step"
         )
     with mode(recording=True):
+        node = output.node
+        if node.op is not None and node.op.name == "jit":  # its steps, from an eager replay
+            output = node.op.forward(*operands(node)[1])
+            output.label = output.label or node.label
         if output.shape:
             output = ops.reduce_sum(output, axis=tuple(range(output.ndim)), keepdims=False)
         return (+output if is_leaf(output.node) else output).node

@@ -125,7 +125,7 @@ class Printer:
             params = params if is_column else {}
         if isinstance(axis := params.get("axis"), tuple) and len(axis) == 1:
             params["axis"] = axis[0]
-        return [self.literal(f"{key}={_parameter(key, x)}") for key, x in params.items()]
+        return [self.literal(f"{key}={_parameter(term.op, key, x)}") for key, x in params.items()]
 
     def function(self, term: Term, args: list[Piece], texts: list[str]) -> Piece:
         return self.call(term.op.name, texts)
@@ -199,8 +199,10 @@ def visible(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def _parameter(keyword: str, value: Any) -> str:
-    return f"s_[{_key(value)}]" if keyword == "key" and type(value) is tuple else repr(value)
+def _parameter(op: ops.Op, keyword: str, value: Any) -> str:
+    if op is ops.assemble and keyword == "keys":
+        return f"({''.join(f's_[{_key(key)}], ' for key in value).rstrip()})"
+    return f"s_[{_key(value)}]" if op in (ops.embed, ops.put) and keyword == "key" else repr(value)
 
 
 def _key(key: tuple[Any, ...]) -> str:

@@ -13,8 +13,8 @@ from tinygrad_bp.formulas.derivation import Derivation
 from tinygrad_bp.formulas.naming import GREEK, Names
 from tinygrad_bp.formulas.printing import Piece, visible
 from tinygrad_bp.formulas.sheet_notation import SheetPrinter, array_literal
-from tinygrad_bp.formulas.term import DELTA, NAME, NUMBER, Term, delta, subterms
-from tinygrad_bp.transforms.custom import CustomOp
+from tinygrad_bp.formulas.simplify import is_opaque
+from tinygrad_bp.formulas.term import DELTA, NAME, NUMBER, OUTER, SOFTMAXES, Term, delta, subterms
 
 # Entries written out. A larger input is declared by its shape, and so gets random values.
 LARGEST_VARIABLE = 100
@@ -26,12 +26,15 @@ _RESERVED = (
     *("abs", "ones", "zeros"),  # printed for ops of other names
 )
 _LEAVES = (NAME, NUMBER, DELTA)
+_NOTATION = (*_LEAVES, OUTER, *SOFTMAXES.values())
 
 
 def worksheet(derivation: Derivation) -> str:
     used = _ops(derivation)
-    for op in used:
-        if isinstance(op, CustomOp):
+    for op in filter(is_opaque, used):
+        if op.name == "jit":
+            raise UnsupportedError("a worksheet cannot call a compiled function; leave out bp.jit")
+        if op not in _NOTATION:
             raise UnsupportedError(
                 f"{visible(op.name)} is a custom op, and a worksheet can call only built-in "
                 "functions. Write it with NumPy's functions, or use .text or .latex; "

@@ -72,6 +72,11 @@ def has_own_name(op: Composite) -> bool:
     return op.name in _KNOWN_COMPOSITES
 
 
+def is_opaque(op: Op) -> bool:
+    """Whether a graph's op is a user's own or a compiled function."""
+    return not isinstance(op, Composite) and ops.PRIMITIVES.get(op.name) is not op
+
+
 def verbatim(op: Op, args: Sequence[Term], params: dict[str, Any], shape: Shape) -> Term:
     """An op as its author wrote it, unless it does nothing, as some in library functions do."""
     if _changes_nothing(op, args, params, shape):
@@ -218,7 +223,7 @@ def substitute(term: Term, replacements: dict[Term, Term]) -> Term:
     for part in subterms(term):
         if part not in new and part.op is not DELTA and any(arg in new for arg in part.args):
             args = [new.get(arg, arg) for arg in part.args]
-            if part.op.name in ops.PRIMITIVES and part.op is ops.PRIMITIVES[part.op.name]:
+            if ops.PRIMITIVES.get(part.op.name) is part.op:
                 new[part] = simplified(part.op, args, part.params)
             else:
                 new[part] = Term(part.op, args, part.params, part.shape)

@@ -10,6 +10,7 @@ from tinygrad_bp.formulas.simplify import (
     TRANSPARENT,
     Symbol,
     has_own_name,
+    is_opaque,
     simplified,
     substitute,
     verbatim,
@@ -31,7 +32,6 @@ from tinygrad_bp.formulas.term import (
 from tinygrad_bp.graph import NEEDS_GRAD, Node
 from tinygrad_bp.graph.backward import conform
 from tinygrad_bp.ops import Composite, Elementwise, Op, shape_of
-from tinygrad_bp.transforms.custom import CustomOp
 
 # What each cost divides by, in units of the number of examples.
 _COST_DIVISORS = {"squared_error": 2, "binary_cross_entropy": 1, "softmax_cross_entropy": -1}
@@ -173,7 +173,7 @@ class Step:
             Symbol(term, self.steps.scope)
             for term in (gradient, self._terms[node], *self._args[node])
         ]
-        if isinstance(op, CustomOp):
+        if is_opaque(op):
             parts = [_custom_rule(op, index, g, out, args, node.params) for index in wanted]
         elif isinstance(op, Elementwise) and op.display:
             slopes = op.display(out, *args)
@@ -218,7 +218,7 @@ def _summed_to(gradient: Symbol, variable: Symbol) -> Symbol:
 
 
 def _custom_rule(
-    op: CustomOp, index: int, g: Symbol, out: Symbol, args: list[Symbol], params: dict[str, Any]
+    op: Op, index: int, g: Symbol, out: Symbol, args: list[Symbol], params: dict[str, Any]
 ) -> Symbol:
     """A user's rule on symbols, or a call of that rule if it needs actual numbers."""
     try:
