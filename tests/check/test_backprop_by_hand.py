@@ -7,6 +7,7 @@ import pytest
 
 import tinygrad_bp as bp
 from examples import backprop_by_hand as example
+from tests.check.derivations import blamed, planted
 
 X, Y, VOCABULARY = example.dataset()
 STEPS = list(example.backward(example.forward(X, Y, VOCABULARY), X, Y, {}))
@@ -25,10 +26,6 @@ class Tampered(dict):
 def report_for(changes, dtype=np.float64, backward=example.backward):
     nodes = example.forward(X, Y, VOCABULARY, dtype=dtype)
     return bp.compare(nodes["loss"], backward(nodes, X, Y, Tampered(changes)), labels=nodes)
-
-
-def blamed(report):
-    return {claim.name: claim.mistake for claim in report.claims if claim.verdict == "wrong"}
 
 
 def one_entry_off(x):
@@ -92,10 +89,8 @@ def set_at(shape, index, parts):
 
 @pytest.mark.parametrize(("step", "right", "slip", "expected"), SLIPS)
 def test_slips_in_the_source_are_named(step, right, slip, expected):
-    source = inspect.getsource(example.backward)
-    assert source.count(right) == 1
     scope = {**vars(example), "set_at": set_at}
-    exec(source.replace(right, slip), scope)
+    exec(planted(inspect.getsource(example.backward), right, slip), scope)
     found = blamed(report_for({}, backward=scope["backward"]))
     assert list(found) == [step]
     assert expected in found[step]

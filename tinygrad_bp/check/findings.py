@@ -35,7 +35,7 @@ def mistake(judge: Judge, node: Node, explanations: Iterable[str], may_be_luck: 
         return UNEXPLAINED
     if may_be_luck and first != WRONG_SIGN and are_round_numbers(hand, true):
         for other in islice(sentences, 5):
-            if first not in other and other not in first:
+            if not (first in other or other in first or other.startswith("this is the gradient")):
                 return f"either {first}, or {other}: such round numbers fit several slips"
     return first
 

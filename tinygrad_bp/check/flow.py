@@ -127,7 +127,7 @@ class Flow:
     @cached_property
     def needs_symmetry(self) -> bool:
         """Whether an op takes its matrix to be symmetric, and reads one triangle of it."""
-        return any(edge.op.name in ("cholesky", "eigh") for edge in self.edges)
+        return any(edge.op.name.endswith(("cholesky", "eigh")) for edge in self.edges)
 
     def arrivals(
         self,

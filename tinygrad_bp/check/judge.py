@@ -14,6 +14,7 @@ from tinygrad_bp.check.closeness import (
     agreement,
     close,
     decimals,
+    is_symmetric,
 )
 from tinygrad_bp.check.diagnosis.constants import Constants, ratio
 from tinygrad_bp.check.diagnosis.names import Names

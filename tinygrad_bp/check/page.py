@@ -1,7 +1,6 @@
 """Reports as HTML: a notebook's view, and one page that loads nothing from elsewhere."""
 
 import re
-from base64 import b64encode
 from collections.abc import Sequence
 from html import escape, unescape
 from importlib.resources import files
@@ -14,7 +13,7 @@ from tinygrad_bp.check.report import Claim, Report
 from tinygrad_bp.check.wording import Pieces, changed_tokens, edit_pieces, printable
 
 _STYLE = files(__package__).joinpath("report.css").read_text("utf-8")
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LAYOUT_ATTRIBUTES = {
     *("mathvariant", "stretchy", "fence", "form", "accent", "accentunder", "linethickness"),
     *("width", "lspace", "rspace", "minsize", "maxsize", "displaystyle", "scriptlevel"),
@@ -26,7 +25,7 @@ class Section(NamedTuple):
 
     title: str
     outcome: Report | str
-    svg: str | None = None
+    svg: str | None = None  # a `Drawing`'s, which goes into the page as it is
 
 
 def fragment(report: Report) -> str:
@@ -76,9 +75,8 @@ def _section(number: int, section: Section) -> str:
     else:
         lines = "\n".join(map(_text, outcome.split("\n")))
         body = f'<pre class="error">{lines}</pre>'
-    if svg:  # as an image, so that its ids and styles stay its own
-        source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
-        body += f'<figure><img alt="The gradient graph" src="{source}"></figure>'
+    if svg:
+        body += f'<figure tabindex="0" title="Click to enlarge">{svg}</figure>'
     return f'<section id="sheet-{number}"><h2>{_text(title)}</h2>{body}</section>'
 
 
@@ -113,7 +111,7 @@ def _source(pieces: Pieces, tag: str) -> str:
 def _typeset(latex: str | None, fix_latex: str | None) -> list[str]:
     """A line and its fix in MathML, with the symbols that differ marked."""
     trees = _mathml(latex), _mathml(fix_latex)
-    symbols = [[] if tree is None else [e for e in tree.iter() if e.text] for tree in trees]
+    symbols = [[] if tree is None else [e for e in tree.iter() if _is_symbol(e)] for tree in trees]
     if all(symbols):
         flags = changed_tokens(*[[element.text or "" for element in side] for side in symbols])
         for side, changed in zip(symbols, flags, strict=True):
@@ -124,6 +122,10 @@ def _typeset(latex: str | None, fix_latex: str | None) -> list[str]:
         "" if tree is None else f'<div class="formula">{tostring(tree, "unicode")}</div>'
         for tree in trees
     ]
+
+
+def _is_symbol(element: Element) -> bool:
+    return element.text not in (None, "", "/")  # a division may be set as a fraction on one side
 
 
 def _mathml(latex: str | None) -> Element | None:

@@ -100,16 +100,16 @@ class Search:
 
     def fits(self, value: Any, choices: int = 1, fitted: bool = False) -> bool:
         """`value` was picked from so many `choices`, or `fitted` to one entry of the hand."""
-        self.tries += choices
+        self.tries += 1
         if value is None or shape_of(value) != shape_of(self.hand):
             return False
         misses = np.abs(np.ravel(value)[self.places] - self.entries)
         if misses.size and not misses[0] < 0.01 * self.signal[0]:
             return False
-        floor = 1e-16 * np.maximum(np.abs(self.entries), self.signal)
+        floor = self.standard.relative / 300 * np.maximum(np.abs(self.entries), self.signal)
         digits = np.sort(np.fmax(np.log10(self.signal / np.maximum(misses, floor)), 0))
         evidence = digits[:-1].sum() if fitted else digits.sum()
-        needed = SPARE_DIGITS + math.log10(self.tries)
+        needed = SPARE_DIGITS + math.log10(self.tries * choices)
         return evidence >= needed and self.agrees(self.hand, value)
 
     def _constant(self, value: Any, rest: Any = 0.0) -> str | None:

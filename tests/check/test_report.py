@@ -1,0 +1,105 @@
+"""A report in each of its forms."""
+
+import io
+import json
+from html.parser import HTMLParser
+
+from tinygrad_bp import Claim, Report
+from tinygrad_bp.check.page import Section, page
+
+REPORT = Report(
+    [
+        Claim(
+            "delta",
+            "wrong",
+            "z stands where a belongs",
+            fix="delta = g * a",
+            line=9,
+            text="delta = g * z",
+            latex=r"\delta = g \odot z",
+            fix_latex=r"\delta = g \odot a",
+        ),
+        Claim("dW", "inherited", line=10, detail="this step is right"),
+    ],
+    ["a note"],
+)
+AWKWARD = "<script>a&amp;b</script>[red]\x1b[2J\r\n\u202e权重"
+AWKWARD_REPORT = Report(
+    [Claim(AWKWARD, "wrong", AWKWARD, AWKWARD + "x", 1, AWKWARD, latex=r"\text{<b>}\href{u}{x}")],
+    [AWKWARD],
+)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_text():
+    assert str(REPORT).splitlines() == [
+        "line 9   wrong      delta = g * z",
+        "                    z stands where a belongs",
+        "                    fix: delta = g * a",
+        "line 10  inherited  dW",
+        "                    this step is right",
+        "a note",
+        "2 claims: 1 wrong, 1 inherited.",
+    ]
+
+
+def test_colour_only_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    pipe, terminal = io.StringIO(), Terminal()
+    REPORT.print(pipe)
+    REPORT.print(terminal)
+    assert pipe.getvalue() == f"{REPORT}\n"
+    assert "\x1b[1;32ma\x1b[0m" in terminal.getvalue()
+
+
+def test_users_text_cannot_steer_a_terminal():
+    terminal = Terminal()
+    AWKWARD_REPORT.print(terminal)
+    for text in (terminal.getvalue(), str(AWKWARD_REPORT)):
+        assert r"[red]\x1b[2J\r\n\u202e权重" in text
+        assert "\x1b[2J" not in text and "\r" not in text
+
+
+def test_json():
+    found = json.loads(json.dumps(REPORT.as_dict("sheet.txt")))
+    assert (found["file"], found["ok"]) == ("sheet.txt", False)
+    expected = {"line": 10, "name": "dW", "verdict": "inherited", "mistake": None, "fix": None}
+    assert found["claims"][1] == expected
+
+
+def test_the_edit_is_marked_in_the_source_and_in_the_formula():
+    html = REPORT._repr_html_()
+    for part in ("<del>z</del>", "<ins>a</ins>", '<mi class="edit">a</mi>', "<mi>δ</mi>"):
+        assert part in html
+
+
+def test_a_page_loads_nothing_and_keeps_users_text_as_text():
+    sections = [Section(AWKWARD, AWKWARD_REPORT, "<svg></svg>"), Section("unreadable", AWKWARD)]
+    parsed = Parsed(page(sections))
+    assert "svg" in parsed.tags and parsed.tags.isdisjoint({"script", "b", "link", "img"})
+    assert "<script>a&amp;b</script>" in parsed.text and "\x1b" not in parsed.text
+    assert Parsed(AWKWARD_REPORT.html()).attributes.isdisjoint({"href", "src"})
+
+
+def test_latex_that_cannot_be_typeset_leaves_the_text():
+    html = Report([Claim("x", "holds", text="dx = 1", latex=r"\left( x^")]).html()
+    assert "dx = 1" in html and "<math" not in html
