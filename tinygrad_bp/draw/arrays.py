@@ -24,10 +24,11 @@ def is_tiny(x: Any) -> bool:
 
 def numbers(x: Any, is_gradient: bool) -> str:
     matrix = as_matrix(x)
+    largest = style.size_of(matrix[np.isfinite(matrix)])
     digits = 3 if matrix.shape[1] == 1 else 2
 
     def entry(number: float) -> str:
-        fill = _colour(number, style.size_of(matrix), 0.45) if is_gradient else VALUE_FILL
+        fill = _colour(number, largest, 0.45) if is_gradient else VALUE_FILL
         return cell(
             text(f" {style.number(number, digits)}", style.SMALL), align="right", bgcolor=fill
         )
@@ -72,7 +73,7 @@ def _colour(number: float, largest: float, strongest: float) -> str:
 
 
 def _pooled(matrix: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """Each block by its entry of largest magnitude, so that no spike and no NaN is averaged away."""
+    """Each block by its entry of largest magnitude, so that no spike is averaged away."""
     for most in (MAP_ROWS, MAP_COLUMNS):
         if len(matrix) > most:
             blocks = np.array_split(matrix, most)

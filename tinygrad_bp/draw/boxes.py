@@ -47,7 +47,7 @@ class Box:
             multiplied = any(use.reader.op is ops.matmul for use in self.uses[:1])
             return "input" if step.label or fed or multiplied else "constant"
         is_argument = any(op.is_module and step.node in op.arguments for op in readers)
-        if is_argument or DATA_NAME.fullmatch(step.label or ""):
+        if is_argument or step.role == "x" or DATA_NAME.fullmatch(step.label or ""):
             return "input"
         factors = [
             x for use in self.uses[:1] if use.reader.op in _PRODUCTS for x in use.reader.inputs

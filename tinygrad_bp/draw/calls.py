@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp import graph, ops
-from tinygrad_bp.draw.copying import copy_graph
-from tinygrad_bp.draw.labels import Labels
+from tinygrad_bp import ops
+from tinygrad_bp.check.wording import listed
+from tinygrad_bp.draw.composites import open_composites
 from tinygrad_bp.draw.steps import Step, reachable
 from tinygrad_bp.formulas.term import post_order
-from tinygrad_bp.functions.costs import LOG_LOSS, LOG_LOSS_OF_LOGIT
-from tinygrad_bp.graph import Group, Node
-from tinygrad_bp.graph.mode import PLAIN, mode
+from tinygrad_bp.graph import Node
 
 COSTS = ("squared_error", "binary_cross_entropy", "softmax_cross_entropy")
 DEEPEST = 24  # a module that keeps state seems to hold all its earlier calls
@@ -39,7 +37,7 @@ class Call:
 
 
 class Closed(ops.Op):
-    """A call as one op. Its rule is the backward pass over its body, whose last step is its result."""
+    """A call as one op. Its rule is the backward pass over its body, which ends in its result."""
 
     def __init__(self, call: Call, body: list[Step], inputs: list[Step]) -> None:
         super().__init__(call.name, NotImplemented, primitive=False)
@@ -73,8 +71,10 @@ _DIGITS = re.compile(r"\d+")
 
 def arrange_calls(steps: list[Step], expand: bool | Collection[str]) -> list[Step]:
     """Close or open each call. Afterwards a step's `frame` is the innermost open call around it."""
+    if not isinstance(expand, bool):
+        _require_known(expand, steps)
     if expand:
-        steps = _open_composites(steps, expand)
+        steps = open_composites(steps, lambda name: _is_asked(name, expand))
     calls = _find_calls(steps)
     if not calls:
         return steps
@@ -97,6 +97,14 @@ def arrange_calls(steps: list[Step], expand: bool | Collection[str]) -> list[Ste
     return reachable(steps)
 
 
+def _require_known(names: Collection[str], steps: list[Step]) -> None:
+    known = {step.op.name for step in steps if isinstance(step.op, ops.Composite)}
+    known.update(group.name for step in steps for group in step.groups())
+    if unknown := sorted(map(str, set(names) - known)):
+        choices = f"its calls are {listed(sorted(known), 12)}" if known else "it has no calls"
+        raise ValueError(f"expand finds no {unknown[0]!r} in this graph; {choices}")
+
+
 def _is_asked(name: str, expand: bool | Collection[str]) -> bool:
     return expand if isinstance(expand, bool) else name in expand
 
@@ -108,14 +116,14 @@ def _find_calls(steps: list[Step]) -> list[Call]:
     calls: dict[int, Call] = {}
     placed: set[Step] = set()
     for step in reversed(steps):
-        call, group = step.frame, step.group
-        while group is not None:
+        call = step.frame
+        for group in step.groups():
             key = id(group.inputs or group)  # the results of one call share their tuple of inputs
             if key not in calls:
                 parent = call if call and call.depth < DEEPEST else None
                 depth = parent.depth + 1 if parent else 1
                 calls[key] = Call(group.name, dict.fromkeys(group.inputs), parent, depth)
-            call, group = calls[key], group.inner
+            call = calls[key]
             call.results.append(step)
         step.frame = call
         for source in step.inputs:
@@ -192,51 +200,3 @@ def _close(result: Step, call: Call) -> Closed:
     if not call.is_module and call.name not in COSTS:
         shown = list(filter(set(shown).__contains__, outside))  # in the order of the formula
     return Closed(call, [*body[:-1], replace(result)], shown)
-
-
-def _open_composites(steps: list[Step], expand: bool | Collection[str]) -> list[Step]:
-    opened, waiting = [], steps[::-1]
-    while waiting:
-        step = waiting.pop()
-        wanted = isinstance(step.op, ops.Composite) and _is_asked(step.op.name, expand)
-        if wanted and (body := _body(step)):
-            waiting += body[::-1]
-        else:
-            opened.append(step)
-    return reachable(opened)
-
-
-def _body(step: Step) -> list[Step]:
-    """The steps of an elementwise composite's body. The last is `step`, changed in place."""
-    op: Any = LOG_LOSS if step.op is LOG_LOSS_OF_LOGIT else step.op
-    stand_ins = [_stand_in(source) for source in step.inputs]
-    with mode(**PLAIN._asdict()):
-        result = op.body(*stand_ins)
-    if not isinstance(result, ops.Operand) or result.node.op is None:
-        return []
-    actual = {x.node: s for x, s in zip(stand_ins, step.inputs, strict=True) if hasattr(x, "node")}
-    *body, last = copy_graph(result.node, Labels(), step.gradient)
-    for inner in (*body, last):
-        inner.inputs = [actual.get(source.node, source) for source in inner.inputs]
-    step.op, step.inputs, step.values, step.params = last.op, last.inputs, last.values, last.params
-    inputs = tuple(source.node for source in actual.values() if source.node is not None)
-    step.group = _innermost(step.group, Group(op.name, inputs, None))
-    return [*(inner for inner in body if inner.node not in actual), step]
-
-
-def _stand_in(source: Step) -> Any:
-    if source.is_number or np.asarray(source.value).dtype.kind != "f":
-        return source.value
-    leaf = graph.Tensor(source.value) if source.shape else graph.Value(source.value)
-    leaf.requires_grad = source.gradient is not None
-    return leaf
-
-
-def _innermost(group: Group | None, new: Group) -> Group:
-    chain = []
-    while group is not None:
-        chain.append(group)
-        group = group.inner
-    for outer in reversed(chain):
-        new = outer._replace(inner=new)
-    return new

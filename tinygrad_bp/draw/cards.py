@@ -121,6 +121,7 @@ def _shown(items: list[Any], is_gradient: bool, lit: bool) -> str:
         extent = style.span(x)
     else:
         x = np.array([arrays.peak(item) for item in items])
+        x = x if is_gradient or np.size(items[0]) == 1 else np.abs(x)
         extent = style.span(gathered(items))
     caption = cell(text(extent, SMALL), align="right")
     return table(

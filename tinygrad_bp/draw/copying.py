@@ -55,7 +55,7 @@ class _Arrays:
 
     def __init__(self, labels: Labels, steps: list[Step]) -> None:
         self.named = [Step(array, label=name) for name, array in labels.arrays]
-        self.recent: deque[Step] = deque(maxlen=4)
+        self.recent: deque[Step] = deque(maxlen=16)
         self.steps = steps
         self.listed: set[Step] = set()
 
@@ -84,10 +84,11 @@ class _Arrays:
                 return self._derived(array, ops.reshape, step, shape=array.shape)
         # NumPy has worked out the −y and the 1 − y of a cross-entropy before the graph saw y.
         if array.dtype.kind in "fi" and array.size:
+            complement, opposite = 1 - array, -array
             for step in known:
-                if _equal(1 - array, step.value):
+                if _equal(complement, step.value):
                     return self._derived(array, ops.subtract, Step(1), step)
-                if _equal(-array, step.value):
+                if _equal(opposite, step.value):
                     return self._derived(array, ops.negative, step)
             if array.min() == -1 and np.all((array == 0) | (array == -1)):
                 self.recent.append(step := Step(0 - array))

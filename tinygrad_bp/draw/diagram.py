@@ -20,7 +20,8 @@ from tinygrad_bp.errors import GraphError
 from tinygrad_bp.formulas.naming import Names
 from tinygrad_bp.formulas.term import post_order
 
-MOST_BOXES = 300  # with expand=True; the time of Graphviz's layout grows steeply past it
+# With expand=True. Past these, the time of Graphviz's layout grows steeply.
+MOST_BOXES, MOST_EDGES, LONGEST_SPAN = 300, 700, 2000
 MOST_PINNED = 4  # of each kind of marked box; further marks go on the stacks
 
 
@@ -56,8 +57,8 @@ class Diagram:
         stacks = [stack for stack in self.folding.stacks if len(stack.boxes) > 1]
         if rest := [stack for stack in stacks if stack.is_rest]:
             notes.append(
-                f"Folded: the {len(rest[0].boxes):,} boxes farthest from the output repeat no "
-                "pattern and are drawn as one. Draw an earlier node to see them."
+                f"Folded: the {len(rest[0].boxes):,} earlier boxes repeat no pattern and are drawn "
+                "as one. Draw an earlier node to see them."
             )
         elif stacks:
             repeated = [stack for stack in stacks if stack.boxes[0].sources]
@@ -101,11 +102,11 @@ def make_diagram(
         step.kept = True
     for step, found in claims.items():
         step.label = step.label or found[0].name  # what the report calls it
-    if expand is True:
-        _require_room(len(steps))
+    if expand is True:  # before the work of opening composites, and again after it
+        _require_room(len(steps), MOST_BOXES, "boxes")
     steps = arrange_calls(steps, expand)
     if expand is True:
-        _require_room(len(steps))
+        _require_room(len(steps), MOST_BOXES, "boxes")
     boxes = make_boxes(steps, merge=expand is not True)
 
     alarms = marks.alarms(boxes)
@@ -116,15 +117,19 @@ def make_diagram(
         marked.setdefault(step, []).insert(0, mark)
 
     folding = unfolded(boxes) if expand is True else fold(boxes, {s.box for s in pinned if s})
+    if expand is True:
+        size = folding.size()
+        _require_room(size.links, MOST_EDGES, "edges")
+        _require_room(size.span, LONGEST_SPAN, "layers' length of edges")
     _name(folding)
     first = start.box if start else None
     return Diagram(boxes, folding, marked, report, first, _on_paths(first, boxes), node_count)
 
 
-def _require_room(count: int) -> None:
-    if count > MOST_BOXES:
+def _require_room(count: int, limit: int, unit: str) -> None:
+    if count > limit:
         raise GraphError(
-            f"expand=True would draw {count:,} boxes or more, and the limit is {MOST_BOXES}. "
+            f"expand=True needs at least {count:,} {unit}, and the limit is {limit:,}. "
             'Leave it out to get a folded picture, open only some calls, as in expand="Linear", '
             "or draw one example or an earlier node."
         )
@@ -168,7 +173,7 @@ def _name(folding: Folding) -> None:
     """Distinct names. The boxes of a stack get consecutive ones."""
     labels: Counter[str] = Counter()
     names = Names(filter(None, (box.step.label for x in folding.stacks for box in x.boxes)))
-    for stack in folding.stacks:
+    for stack in sorted(folding.stacks, key=lambda stack: stack.is_rest):
         is_mixed = stack.is_mixed
         for box in stack.boxes:
             if label := box.step.label:
@@ -190,6 +195,8 @@ def _letter(box: Box) -> str:
         return "patches"  # NumPy has cut up a plain image before the graph saw it
     if kind != "parameter":
         return "c" if kind == "constant" else "y" if reader.name in COSTS else "x"
+    if box.step.role:
+        return box.step.role
     if type(reader) is Closed and len(reader.body) < 100:
         first = next(step for step in reader.body if box.step in step.inputs)
         if first.op is ops.add:

@@ -18,7 +18,7 @@ from tinygrad_bp.draw.labels import labels_from
 from tinygrad_bp.draw.layers import layers_of
 from tinygrad_bp.draw.network_tour import network_tour
 from tinygrad_bp.draw.network_view import NetworkView
-from tinygrad_bp.draw.neurons import find_network
+from tinygrad_bp.draw.neurons import assign_roles, find_network
 from tinygrad_bp.draw.page import Tour, page
 from tinygrad_bp.draw.render import render, svg_text
 from tinygrad_bp.draw.steps import Step
@@ -94,6 +94,7 @@ def draw(
         steps = copy_graph(output.node, labels_from(labels))
         if view == "network":
             return _draw_network(steps, wrt, report)
+        assign_roles(steps)
         picture = GraphView(make_diagram(steps, wrt, expand, report))
         return Drawing(picture.dot(), picture.tour())
 

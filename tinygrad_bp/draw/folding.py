@@ -18,14 +18,20 @@ from tinygrad_bp.formulas.term import post_order
 class Size(NamedTuple):
     stacks: int
     links: int
-    depth: float
+    depth: int
+    width: int  # the most links into one layer
+    span: int  # the layers that all links cross together, which is what makes a layout slow
 
     def fits(self, limit: "Size") -> bool:
         return all(have <= most for have, most in zip(self, limit, strict=True))
 
 
-SLIDE = Size(stacks=40, links=64, depth=12)  # a larger picture is folded if it repeats itself
-PAGE = Size(stacks=100, links=200, depth=100)  # a larger one is cut short if it does not
+SLIDE = Size(
+    stacks=40, links=64, depth=12, width=16, span=400
+)  # a larger picture is folded if it repeats itself
+PAGE = Size(
+    stacks=100, links=200, depth=100, width=200, span=1000
+)  # a larger one is cut short if it does not
 MOST_SHARED = 24  # leaves that keep their own box while their users fold
 MOST_PARAMETERS = 3  # of one module, in boxes of their own
 
@@ -61,12 +67,14 @@ class Folding:
         return {pair: uses for pair, uses in links.items() if not all(x.is_rest for x in pair)}
 
     def size(self) -> Size:
-        links = self.links()
-        depths = [1] * len(self.stacks)
-        for source, target in links:
-            if source.index < target.index:
-                depths[target.index] = max(depths[target.index], depths[source.index] + 1)
-        return Size(len(self.stacks), len(links), max(depths))
+        pairs = [sorted([source.index, target.index]) for source, target in self.links()]
+        heights = [1] * len(self.stacks)  # above the output
+        for earlier, later in sorted(pairs, reverse=True):
+            if earlier < later:
+                heights[earlier] = max(heights[earlier], heights[later] + 1)
+        span = sum(heights[earlier] - heights[later] for earlier, later in pairs)
+        width = max(Counter(heights[later] for _, later in pairs).values(), default=0)
+        return Size(len(self.stacks), len(pairs), max(heights), width, span)
 
 
 Keys = list[Hashable]
@@ -112,7 +120,6 @@ def _ways(boxes: list[Box]) -> Iterator[tuple[Callable[[], Keys], int, str]]:
         )
     yield partial(_side_by_side, boxes, labelled, set()), 2, "copies"
     yield partial(_one_after_another, boxes, distinct, shared), 3, "steps"
-    yield partial(_with_leaves, boxes, [box.form for box in boxes], set()), 3, "steps"
 
 
 def _shared_leaves(boxes: list[Box]) -> set[Box]:
@@ -204,15 +211,7 @@ def _in_order(stack_of: list[Stack]) -> list[Stack]:
 
 
 def _cut_short(boxes: list[Box], pinned: set[Box]) -> Folding:
-    """Where nothing repeats: the boxes nearest to the output, and one stack for the rest."""
-    near, queue = set(), [boxes[-1]]
-    links = 0
-    for box in queue:
-        if len(near) >= SLIDE.stacks // 2 or links > SLIDE.links:
-            break
-        if box not in near:
-            near.add(box)
-            queue += [use.source for use in box.sources]
-            links += min(len(box.sources), 8)
-    keys: Keys = [box.index if box in near else None for box in boxes]
+    """Where nothing repeats: the last boxes, and one stack for all before them."""
+    first = len(boxes) - SLIDE.stacks // 2
+    keys: Keys = [box.index if box.index >= first else None for box in boxes]
     return _stacked(boxes, keys, pinned, 1, "boxes")

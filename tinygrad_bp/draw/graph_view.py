@@ -72,11 +72,15 @@ class GraphView:
         self.scale = Scale(edge.flow for edge in self.edges)
 
     def dot(self) -> graphviz.Digraph:
-        deep = self.diagram.folding.size().depth > DEEPEST_ROW
+        size = self.diagram.folding.size()
+        deep = size.depth > DEEPEST_ROW
+        # Many edges need room to fan out, and a loop needs room for the others to pass it.
+        loops = any(edge.source is edge.target for edge in self.edges)
+        gap = min(max(0.03 * size.width, 0.55 if loops else 0.3), 1)
         dot = new_graph(
             rankdir="TB" if deep else "LR",
             nodesep="0.2" if deep else "0.12",
-            ranksep="0.25" if deep else "0.3",
+            ranksep=f"{0.8 * gap if deep else gap:.2f}",
             nslimit="8",  # bounds the time of the layout
             newrank="true",
         )
@@ -195,7 +199,7 @@ def _edge_label(edge: Edge, lit: bool, colour: str) -> str:
         "bgcolor": style.PAPER,
         "color": style.tint(colour, 0.5),
     }
-    return table([cell(table(map(cell, lines)), width=20)], cellpadding=2, **look) if lines else ""
+    return table([cell(table(map(cell, lines)), width=22)], cellpadding=3, **look) if lines else ""
 
 
 def _edge_text(edge: Edge) -> list[str]:

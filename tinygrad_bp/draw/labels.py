@@ -24,7 +24,9 @@ def labels_from(namespace: Mapping[Any, Any] | None) -> Labels:
     """A variable beats an entry of a list or dict, and a name that starts with _ is skipped."""
     labels = Labels()
     level = [(str(key), item) for key, item in (namespace or {}).items() if str(key)[:1] != "_"]
-    labels.arrays = [(name, x) for name, x in level if type(x) is np.ndarray and x.dtype != object]
+    labels.arrays = [
+        (name, x) for name, x in level if type(x) is np.ndarray and x.dtype.kind in "biuf"
+    ]
     constants = [
         (name, x.node) for name, x in level if isinstance(x, Tensor) and not x.requires_grad
     ]
@@ -50,7 +52,8 @@ def _entries(name: str, item: Any) -> list[tuple[str, Any]]:
     elif isinstance(item, np.ndarray) and item.dtype == object:
         pairs = ((",".join(map(str, place)), x) for place, x in np.ndenumerate(item))
     elif hasattr(type(item), "named_parameters"):
-        return [(f"{name}.{key}", x) for key, x in dict(item.named_parameters()).items()]
+        named = item.named_parameters()
+        return [(key if "." in key else f"{name}.{key}", x) for key, x in named]
     else:
         return []
     holders = ops.Operand | list | tuple | dict

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_bp import ops
-from tinygrad_bp.draw.neurons import Network, Neuron, NoNetworkError, rearrangement
+from tinygrad_bp.draw.neurons import Network, Neuron, NoNetworkError, identity, rearrangement
 from tinygrad_bp.draw.steps import Step
 
 MOST_UNITS = 4  # of a wider layer, the first two and the last are drawn
@@ -51,7 +51,10 @@ def _total_gradient(step: Step) -> Any:
 
 
 def _entry(step: Step, gradient: Any) -> Entry:
-    return Entry(step, float(step.value), None if gradient is None else float(gradient))
+    """A number, or that of the first example."""
+    if not np.size(step.value):
+        raise NoNetworkError("a layer is empty")
+    return Entry(step, np.ravel(step.value)[0], None if gradient is None else np.ravel(gradient)[0])
 
 
 def layers_of(network: Network) -> list[Layer]:
@@ -63,15 +66,17 @@ def layers_of(network: Network) -> list[Layer]:
 
 def _scalar_layers(neurons: list[list[Neuron]]) -> list[Layer]:
     def key(source: Step, place: int) -> Any:
-        if source.is_number:  # each neuron has its own copy of a plain number
-            return place, source.value
-        *views, leaf = rearrangement(source)
-        return leaf, *[repr(view.params) for view in views]
+        if source.gradient is None and not source.label:  # each neuron has its own copy of it
+            return place, np.asarray(source.value).tobytes()
+        return identity(source)
 
     inputs = {key(t.source, i): t.source for x in neurons[0] for i, t in enumerate(x.terms)}
     sources = list(inputs.values())
     units = {i: Unit(_entry(sources[i], _total_gradient(sources[i]))) for i in _shown(len(inputs))}
-    layers, places = [Layer(len(inputs), units)], {name: i for i, name in enumerate(inputs)}
+    layers, places = (
+        [Layer(len(inputs), units, examples=np.size(neurons[0][0].z.value))],
+        {name: i for i, name in enumerate(inputs)},
+    )
     for members in neurons:
         layer = Layer(len(members), {}, members[0].activation)
         for j in _shown(len(members)):

@@ -14,7 +14,7 @@ import graphviz
 import pygraphviz
 
 ARROW = 7  # points
-MOST_RETRIED = 60  # nodes
+LONGEST_RETRIED = 400  # in layers, over all edges; the time of a layout goes by this
 
 Point = tuple[float, float]
 
@@ -32,7 +32,11 @@ def laid_out(dot: graphviz.Digraph) -> Any:
     graph = pygraphviz.AGraph(string=dot.source)
     if graph.graph_attr.get("layout"):  # it has its places, or the user chose another engine
         return graph
-    trial = min((_Trial(dot, order, graph) for order in _orders(graph)), key=_Trial.cost)
+    written, *others = _orders(graph)
+    trials = [_Trial(dot, written, graph)]
+    if trials[0].span() <= LONGEST_RETRIED:
+        trials += [_Trial(dot, order, graph) for order in others]
+    trial = min(trials, key=_Trial.cost)
 
     for node in graph.nodes():
         node.attr["pos"] = trial.copy.get_node(node).attr["pos"]
@@ -50,8 +54,6 @@ def laid_out(dot: graphviz.Digraph) -> Any:
 
 def _orders(graph: Any) -> list[list[str]]:
     written = graph.nodes()
-    if len(written) > MOST_RETRIED:
-        return [written]
     orders = [written, written[::-1]]
     if graph.number_of_edges() >= len(written):  # no tree, so edges may cross
         shared_last = sorted(written, key=graph.out_degree)
@@ -82,6 +84,7 @@ class _Trial:
         direction = graph.graph_attr.get("rankdir") or "TB"
         self.sides = {"LR": "we", "RL": "ew", "BT": "sn"}.get(direction, "ns")
         self.frames = [(frame, set(frame.nodes())) for frame in _frames(self.copy)]
+        self.looping = {tail for tail, head in graph.edges() if tail == head}
         self.pieces: dict[tuple[str, ...], list[Pieces]] = {}
         for number, edge in enumerate(self.copy.edges()):
             self.pieces.setdefault(tuple(edge), []).append(self._split(edge, f"label {number}"))
@@ -90,21 +93,27 @@ class _Trial:
     def _split(self, edge: Any, name: str) -> Pieces:
         tail, head = edge
         copy, label = self.copy, edge.attr.get("label") or ""
+        back = edge.attr.get("dir") == "back"
+        port = self.sides[0] if head in self.looping and not back else ""  # clear of the loop
         if not label.startswith("<table"):
-            edge.attr["minlen"] = "2"  # as long as the edges that have a label between their ends
+            edge.attr["headport"] = port
+            # As long as the labelled edges, unless that puts a leaf level with a frame it is not in.
+            outside = [tail not in nodes for _, nodes in self.frames[1:]]
+            is_beside_frames = bool(outside) and all(outside) and not copy.in_degree(tail)
+            edge.attr["minlen"] = "1" if is_beside_frames else "2"
             return Pieces(edge)
         look = {key: edge.attr.get(key) or "" for key in ("penwidth", "arrowsize", "weight")}
-        back = edge.attr.get("dir") == "back"
         pygraphviz.graphviz.agdeledge(copy.handle, edge.handle)
         frame = [frame for frame, nodes in self.frames if tail in nodes and head in nodes][-1]
         if tail == head:  # beside its box; Graphviz's own loops push the next layer far away
-            padded = f'<<table border="0"><tr><td cellpadding="8">{label}</td></tr></table>>'
+            padded = f'<<table border="0"><tr><td cellpadding="10">{label}</td></tr></table>>'
             frame.add_node(name, label=padded, shape="plain")
             copy.add_edge(name, head, minlen="0", weight="50")
             return Pieces(label=copy.get_node(name))
         frame.add_node(name, label=f"<{label}>", shape="plain")
         copy.add_edge(tail, name, headport=self.sides[0], dir="back" if back else "none", **look)
-        copy.add_edge(name, head, tailport=self.sides[1], dir="none" if back else "forward", **look)
+        look |= {"tailport": self.sides[1], "headport": port}
+        copy.add_edge(name, head, dir="none" if back else "forward", **look)
         return Pieces(copy.get_edge(tail, name), copy.get_node(name), copy.get_edge(name, head))
 
     def _turned(self, x: float, y: float) -> Point:
@@ -112,6 +121,11 @@ class _Trial:
 
     def _centre(self, name: str) -> Point:
         return self._turned(*map(float, self.copy.get_node(name).attr["pos"].split(",")))
+
+    def span(self) -> int:
+        depths = {name: self._centre(name)[0] for name in self.copy.nodes()}
+        layers = {depth: place for place, depth in enumerate(sorted(set(depths.values())))}
+        return sum(abs(layers[depths[a]] - layers[depths[b]]) for a, b in self.copy.edges())
 
     def cost(self) -> float:
         """How far the edges stray sideways, and how many boxes are out of the written order."""
@@ -122,17 +136,19 @@ class _Trial:
         return detours + 15 * sum(a[0] == b[0] and forwards * (a[1] - b[1]) > 0 for a, b in pairs)
 
     def loop(self, name: str, label: Any) -> str:
-        """A spline that leaves a box at its front, passes through the label and enters its back."""
+        """A spline from one corner of a box, through the label beside it, to the next corner."""
         box = self.copy.get_node(name)
         (half, across), (label_half, _) = (
             self._turned(36 * float(node.attr["width"]), 36 * float(node.attr["height"]))
             for node in (box, label)
         )
         (x, y), top = self._centre(box), self._centre(label)[1]
-        y += math.copysign(max(across - 16, 0), top - y)
-        wide = max(half, label_half - 8) + 22
-        points = [(-half, y), (half, y), (wide, y), (wide, top), (half / 2, top), (0, top)]
-        points += [(0, top), (-half / 2, top), (-wide, top), (-wide, y), (-half - ARROW, y)]
+        outwards = math.copysign(1, top - y)
+        y += outwards * across
+        foot, wide = half - 14, max(half - 14, label_half + 4)
+        points = [(-foot, y), (foot, y), (wide, (y + top) / 2), (wide, top), (foot / 2, top)]
+        points += [(0, top), (0, top), (-foot / 2, top), (-wide, top), (-wide, (y + 3 * top) / 4)]
+        points.append((-foot - (wide - foot) / 4, y + outwards * ARROW))
         forwards = 1 if self.sides in ("we", "sn") else -1
         turned = [self._turned(x + forwards * offset, y) for offset, y in points]
         return "e," + " ".join(f"{x:.1f},{y:.1f}" for x, y in turned)

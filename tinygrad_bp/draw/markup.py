@@ -23,7 +23,8 @@ def text(words: str, size: float = style.NORMAL, colour: str = style.INK, tag: s
 
 def _escaped(line: str) -> str:
     # Graphviz replaces \N and its like, even in these labels.
-    return html.escape(printable(line), quote=False).replace("\\", "\\\\")
+    line = re.sub("[\ufffe\uffff]", "\ufffd", printable(line))  # XML forbids these two as well
+    return html.escape(line, quote=False).replace("\\", "\\\\")
 
 
 def clipped(words: str, most: int = LONGEST_NAME) -> str:

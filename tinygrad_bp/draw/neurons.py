@@ -56,11 +56,11 @@ class Neuron:
 
 class Network(NamedTuple):
     layers: list[list[Neuron]]
-    origin: dict[Step, Any]  # the neuron that a step is a function of
+    neurons: list[Neuron]  # of all calls
     calls: int  # of the network, of which `layers` is the first
 
 
-_SEVERAL = object()
+_SEVERAL: Any = object()
 
 
 def rearrangement(step: Step) -> list[Step]:
@@ -78,10 +78,13 @@ def _is_parameter(step: Step) -> bool:
 
 
 def _is_product(step: Step) -> bool:
-    if step.op is not ops.matmul and (step.op is not ops.multiply or step.shape):
+    if step.op is ops.multiply:  # one weight times one input, or times that of each example
+        factors = [x for x in step.inputs if not x.shape and len(step.shape) <= 1]
+    elif step.op is ops.matmul:
+        factors = step.inputs
+    else:
         return False
-    left, right = step.inputs
-    return left is not right and (_is_parameter(left) or _is_parameter(right))
+    return step.inputs[0] is not step.inputs[1] and any(map(_is_parameter, factors))
 
 
 def _weighted_sums(steps: list[Step]) -> dict[Step, Neuron]:
@@ -124,16 +127,36 @@ def find_network(steps: list[Step]) -> Network:
     feeding = {origin.get(term.source) for neuron in ordered for term in neuron.terms}
     outputs = [neuron for neuron in ordered if neuron not in feeding]
     # The same weights again are another example of a batch.
-    firsts = {identity(neuron.terms[0].weight): neuron for neuron in reversed(outputs)}
-    layers = _layers([neuron for neuron in outputs if neuron in set(firsts.values())], origin)
+    firsts: dict[Any, Neuron] = {}
+    for neuron in outputs:
+        firsts.setdefault(identity(neuron.terms[0].weight), neuron)
+    layers = _layers(list(firsts.values()), origin)
     for neuron in layers[-1]:
         neuron.a = _first_activation(neuron) or neuron.z
     _require_nothing_else(layers, ordered, steps, origin)
-    return Network(layers, origin, len(outputs) // len(layers[-1]))
+    return Network(layers, ordered, len(outputs) // len(layers[-1]))
+
+
+def assign_roles(steps: list[Step]) -> None:
+    """Where leaves have no labels, the shape of a network still tells weights from inputs."""
+    if all(step.label or step.op or step.gradient is None for step in steps):
+        return
+    try:
+        network = find_network(steps)
+    except NoNetworkError:
+        return
+    if len(network.layers) == 1:  # w·x and x·w look the same
+        return
+    for neuron in network.neurons:
+        if neuron.bias is not None:
+            neuron.bias.role = "b"
+        for weight, source, _ in neuron.terms:
+            rearrangement(weight)[-1].role = "W" if weight.shape else "w"
+            rearrangement(source)[-1].role = "x"
 
 
 def identity(step: Step) -> Any:
-    """Equal for two transposes or equal slices of one parameter."""
+    """Equal for two transposes or equal slices of one array."""
     *views, leaf = rearrangement(step)
     return leaf, *[repr(view.params) for view in views]
 
@@ -151,6 +174,8 @@ def _split_products(neurons: list[Neuron], origin: dict[Step, Any]) -> None:
             left, right = product.inputs
             if left in origin or right in origin:
                 side = habit = int(left in origin)
+            elif product.op is ops.multiply and left.shape != right.shape:
+                side = int(bool(left.shape))
             elif likeness(left) != likeness(right):
                 side = int(likeness(right) > likeness(left))
             elif habit is not None:
@@ -163,7 +188,8 @@ def _split_products(neurons: list[Neuron], origin: dict[Step, Any]) -> None:
 
 
 def _layers(outputs: list[Neuron], origin: dict[Step, Any]) -> list[list[Neuron]]:
-    layers, weights = [outputs], set()
+    layers = [outputs]
+    weights: set[Any] = set()
     while True:
         terms = [term for neuron in layers[-1] for term in neuron.terms]
         own = {identity(term.weight) for term in terms}
@@ -174,7 +200,7 @@ def _layers(outputs: list[Neuron], origin: dict[Step, Any]) -> list[list[Neuron]
         weights |= own
         if any(neuron.is_matrix for neuron in layers[-1]) and len(terms) > 1:
             raise NoNetworkError("a layer has several matrix products, as in attention or an RNN")
-        before = {origin.get(term.source): term.source for term in terms}
+        before: dict[Any, Step] = {origin.get(term.source): term.source for term in terms}
         if list(before) == [None]:
             return layers[::-1]
         if None in before or _SEVERAL in before:
@@ -207,6 +233,8 @@ def _require_nothing_else(
         neuron.a.uses > reads[neuron.a] for layer in layers[:-1] for neuron in layer
     ):
         raise NoNetworkError("a connection skips a layer")
+    if any(not x.is_matrix and x.bias is not None and x.bias.shape for x in chosen):
+        raise NoNetworkError("a sum of single numbers has an array added to it")
     if len({neuron.is_matrix for neuron in chosen}) > 1:
         raise NoNetworkError("it mixes matrix products with sums of single numbers")
 
@@ -221,7 +249,8 @@ def _require_nothing_else(
                 if not np.isin(x.value, (-1, 0, 1)).all() or step.op is ops.matmul:  # not a target
                     raise NoNetworkError("it has weights outside its weighted sums")
 
-    only = chosen[0]
-    if len(chosen) == 1 and len(only.terms) == 1 and not only.is_matrix:
-        if only.bias is None or (only.a is only.z and not only.terms[0].weight.label):
+    first = chosen[0]
+    if len(chosen) == 1 and len(first.terms) == 1 and not first.is_matrix:
+        is_named = WEIGHT_NAME.match(first.terms[0].weight.label or "")
+        if first.bias is None or (first.a is first.z and not is_named):
             raise NoNetworkError("it has only one product, and no neuron around it")

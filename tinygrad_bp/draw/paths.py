@@ -59,9 +59,11 @@ def _products(diagram: Diagram) -> str:
         for use in reversed(path):
             product = use.pull_back(product)
         products.append(float(product))
-        factors = cell(text("×", colour=SOFT_INK), valign="bottom").join(map(_factor, path))
+        factors = cell(text("×", style.LARGE, SOFT_INK), valign="bottom").join(map(_factor, path))
         padding = cell() * (width - 2 * len(path))
-        result = cell(text(f" = {number(product)}", tag="b"), align="left", valign="bottom")
+        result = cell(
+            text(f" = {number(product)}", style.LARGE, tag="b"), align="left", valign="bottom"
+        )
         rows.append(factors + padding + result)
     parts = " + ".join(map(style.factor, products)) + " = " if len(products) > 1 else ""
     total = diagram.start.step.gradient
@@ -72,9 +74,12 @@ def _products(diagram: Diagram) -> str:
 
 
 def _factor(use: Use) -> str:
-    formula, value = wording.local_derivative(use, longest=36), number(use.slope())
+    formula, value = wording.local_derivative(use, longest=28), number(use.slope())
     lines = [text(wording.derivative(use.target, use.source), SMALL, SOFT_INK)]
-    lines += [text(formula if formula != value else " "), text(value, tag="b")]
+    lines += [
+        text(formula if formula != value else " ", style.LARGE),
+        text(value, style.LARGE, tag="b"),
+    ]
     return cell(table(map(cell, lines)))
 
 
@@ -107,10 +112,7 @@ def _recurrence(diagram: Diagram) -> str:
 def chain_rule(box: Box, output: Box) -> tuple[str, str]:
     """A box's gradient as a sum over its uses: in names, and in numbers."""
     gradient = box.step.gradient
-    if box.step.shape:
-        result = f"entries {style.span(gradient)}"
-    else:
-        result = f"= {number(gradient)}"
+    result = f"entries {style.span(gradient)}" if box.step.shape else f"= {number(gradient)}"
     if box is output:
         return "1", result if box.step.shape else ""
     uses = _onward(box)

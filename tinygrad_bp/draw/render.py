@@ -61,7 +61,7 @@ _TIDYING = [
     (rf'(<text[^>]*) font-family="{style.FONT}"', r"\1"),
     (
         r'<polygon (fill="[^"]*") stroke="none" points="(\S+),(\S+) \2,(\S+) (\S+),\4 \5,\3 \2,\3"',
-        r'<path \1 d="M\2,\3V\4H\5V\3z"',
+        r'<path \1 shape-rendering="crispEdges" d="M\2,\3V\4H\5V\3z"',
     ),
     (
         r"<svg\s",

@@ -24,6 +24,7 @@ class Step:
     frame: Any = None  # the innermost open `Call` around it
     box: Any = None  # the box that it is the result of
     consumer: Any = None  # (step, index of the input), where it is merged into that step's box
+    role: str = ""  # "w", "W", "b" or "x", for a leaf of a layered network
     uses: int = 0
     kept: bool = False  # it gets a box even without a label
 
@@ -35,6 +36,14 @@ class Step:
     @property
     def shape(self) -> tuple[int, ...]:
         return ops.shape_of(self.value)
+
+    def groups(self) -> list[Group]:
+        """The calls that returned it, from the outermost in."""
+        groups, group = [], self.group
+        while group is not None:
+            groups.append(group)
+            group = group.inner
+        return groups
 
     def passes_gradient(self, index: int) -> bool:
         reaches = self.gradient is not None and self.inputs[index].gradient is not None

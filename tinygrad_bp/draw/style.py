@@ -24,10 +24,7 @@ def number(x: Any, digits: int = 3) -> str:
     x = float(x) + 0.0
     if not math.isfinite(x):
         return "NaN" if x != x else "∞" if x > 0 else "−∞"
-    if 10**digits <= abs(x) < 1e6:
-        text = f"{x:.0f}"
-    else:
-        text = f"{x:.{digits}g}" if not 0 < abs(x) < 1e-4 else f"{x:.{digits - 2}e}"
+    text = f"{x:.0f}" if 10**digits - 0.5 <= abs(x) < 1e6 else f"{x:.{digits}g}"
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
 
 

@@ -179,10 +179,7 @@ def _replayed(call: Closed, inputs: list[tuple[Node | None, Any]]) -> Node:
     made = {source: node for source, (node, _) in zip(call.inputs, inputs, strict=True)}
     for step in call.body:
         made[step] = node = _node(step, step.op, [(made.get(x), x.value) for x in step.inputs])
-        group = step.group
-        while group and group.inner:
-            group = group.inner
-        if group:  # `formulas` knows a softmax or a cost by its group
+        for group in step.groups()[-1:]:  # `formulas` knows a softmax or a cost by its group
             arguments = [new for old, new in made.items() if new and old.node in set(group.inputs)]
             node._group = Group(group.name, tuple(arguments), None)
     return node
