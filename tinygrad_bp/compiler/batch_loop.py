@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.compiler.binding import Array, Binding
-from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, executable_for
+from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, collector_paused, executable_for
 from tinygrad_bp.compiler.codegen.runtime import aligned
 from tinygrad_bp.compiler.executable import Frame
 from tinygrad_bp.compiler.planning.lowering import TAKE_ROWS
@@ -61,16 +61,17 @@ class BatchLoop(Opaque):
             run.attempt(good)
             run.commit()
         error = AnomalyError(f"the loss or a parameter turned NaN or infinite in step {good + 1}")
-        error.step = good  # type: ignore[attr-defined]
+        error.step = good
         raise error
 
+    @collector_paused()
     def _batch(self, arrays: Sequence[Array], rows: Array) -> "_Batch":
         key = len(rows), *[(array.shape[1:], array.dtype) for array in arrays]
         for batch in self.batches.get(key, ()):
             snapshot = batch.trace.snapshot
-            if not (snapshot.changed_reference() or snapshot.changed_array()):
-                if Binding(batch.trace, ()).fits():
-                    return batch
+            changed = snapshot.changed_reference() or snapshot.changed_array()
+            if not changed and Binding(batch.trace, ()).fits():
+                return batch
         with mode(recording=True):
             examples = [array[rows] for array in arrays]
             trace = pure_trace(lambda xs: self.step(*xs), examples, [self.step], gradients=False)

@@ -1,6 +1,9 @@
 """Compiled programs, kept so that tracing again seldom means compiling again."""
 
+import gc
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
@@ -34,10 +37,22 @@ _executables = Recent(MAX_KERNELS)
 
 
 def executable_for(program: Program) -> Executable:
-    key = program.structure(), repr(program.literals())
+    key = program.structure, repr(program.literals())
     executable = _executables.get(key) or Executable(program)
     _executables.store(key, executable)
     return executable
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Tracing makes many objects and no cycles, so searching for cycles would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class History(Recent):
@@ -59,3 +74,4 @@ class History(Recent):
             trace.constants[program.input_count] = np.array(step.params["number"], step.dtype)
             program.steps[number] = step._replace(op=INPUT, params={"place": program.input_count})
             program.input_count += 1
+            vars(program).pop("structure", None)

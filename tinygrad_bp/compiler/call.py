@@ -121,5 +121,5 @@ class Call:
         node = Value.constant(float(array)) if is_value else ArrayNode(array, 0)
         if output in self.rules:
             node.flags = NEEDS_GRAD
-            node.link(self.rules[output], *operands, {})
+            node.link(self.rules[output], operands[0], operands[1], {})
         return node if is_value else Tensor.of(node)  # type: ignore[arg-type]

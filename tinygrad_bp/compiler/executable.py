@@ -12,10 +12,12 @@ from tinygrad_bp.compiler.codegen.function import SIGNATURE, Function
 from tinygrad_bp.compiler.codegen.loops import LoopNest
 from tinygrad_bp.compiler.codegen.products import TiledProduct
 from tinygrad_bp.compiler.codegen.runtime import aligned, runtime
+from tinygrad_bp.compiler.codegen.scalar_table import table_loop
 from tinygrad_bp.compiler.planning.fusion import Fusion
 from tinygrad_bp.compiler.planning.kernels import Kernel
 from tinygrad_bp.compiler.planning.layout import View
 from tinygrad_bp.compiler.planning.lowering import FAIL_IF, Lowering
+from tinygrad_bp.compiler.planning.scalar_table import SCALAR_TABLE
 from tinygrad_bp.compiler.planning.schedule import allocate, schedule
 from tinygrad_bp.compiler.program import Program
 from tinygrad_bp.errors import TraceError
@@ -86,7 +88,7 @@ class Executable:
             result = step.op(*inputs, **step.params)
         if np.shape(result) != step.shape:
             raise TraceError(
-                f"{step.op.name} gave shape {np.shape(result)}, and {step.shape} when it was traced. "
+                f"{step.op.name} gave shape {np.shape(result)}, and {step.shape} in the trace. "
                 "Under jit, the shape of a result may depend on shapes, but not on values."
             )
         frame.array(kernel.stores[0].view, arrays)[...] = result
@@ -122,6 +124,8 @@ def _generate(kernel: Kernel, machine: Machine) -> Function:
         (TiledProduct if kernel.product else LoopNest)(function, kernel)
     elif kernel.special.op is FAIL_IF:
         function.status = function.pointer(kernel.operands[0]).load().to(np.int64)
+    elif kernel.special.op is SCALAR_TABLE:
+        table_loop(function, kernel)
     else:
         function.views = [*kernel.operands, kernel.stores[0].view]
         function.status = function.index(1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import tree
-from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent
+from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, collector_paused
 from tinygrad_bp.compiler.call import EAGER, STALE, Call
 from tinygrad_bp.compiler.reach import ATOMS, Opaque
 from tinygrad_bp.compiler.trace import Trace, form_of, pure_trace
@@ -61,6 +61,7 @@ class Compiled(Opaque):
     def _eager(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return settle_tree(self.function(*args, **kwargs))
 
+    @collector_paused()
     def _trace(self, key: Any, leaves: Sequence[Any], structure: tree.Structure) -> Call | None:
         def function(stand_ins: list[Any]) -> Any:
             args, kwargs = (

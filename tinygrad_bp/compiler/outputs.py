@@ -11,23 +11,17 @@ from tinygrad_bp.compiler.binding import Binding
 from tinygrad_bp.compiler.program import Program
 from tinygrad_bp.graph import Variable, stack
 from tinygrad_bp.graph.storage import snapshot
-from tinygrad_bp.ops import Op
+from tinygrad_bp.ops.op import Op, Variadic
 from tinygrad_bp.transforms import vjp
 
 
-class CompiledOutput(Op):
+class CompiledOutput(Variadic):
     """Its rule differentiates a replay of the program, and is compiled in its turn."""
 
     def __init__(self, program: Program, output: int) -> None:
         step = program.outputs[output]
         super().__init__("jit", lambda *inputs: program.replay(step, inputs), primitive=False)
         self._pull_back: Any = None
-
-    def has_rule(self, index: int) -> bool:
-        return True
-
-    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
-        return self.vjps([index], g, out, inputs, params)[0]
 
     def vjps(
         self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]

@@ -1,7 +1,8 @@
 """A traced function as a flat list of steps, with no example values left in it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,13 +44,13 @@ class Program:
         self.input_count += 1
         return self.add(INPUT, (), shape, dtype, place=self.input_count - 1)
 
-    def structure(self) -> tuple[Any, ...]:
-        """Everything but the literals' numbers, as a key."""
-        steps = [
-            (op, args, frozen(params) if params and op is not LITERAL else None, *rest)
-            for op, args, params, *rest in self.steps
-        ]
-        return tuple(steps), tuple(self.outputs), tuple(self.updates.items()), tuple(self.checks)
+    @cached_property
+    def structure(self) -> frozenset[Any]:
+        """Everything but the literals' numbers, as a key. A frozenset remembers its hash."""
+        op, args, params, *rest = zip(*self.steps, strict=True) if self.steps else ((), (), ())
+        fixed = [(i, frozen(x)) for i, x in enumerate(params) if x and op[i] is not LITERAL]
+        roots = tuple(self.outputs), tuple(self.updates.items()), tuple(self.checks)
+        return frozenset([(op, args, tuple(fixed), *rest, *roots)])
 
     def literals(self) -> dict[int, Any]:
         return {i: step.params["number"] for i, step in enumerate(self.steps) if step.op is LITERAL}
@@ -84,4 +85,4 @@ def frozen(x: Any) -> Any:
         return slice, x.start, x.stop, x.step
     if isinstance(x, np.ndarray):
         return x.shape, x.dtype, x.tobytes()
-    return x if type(x) is int else (type(x), x if type(x).__hash__ else id(x))
+    return x if type(x) is int else (type(x), x if isinstance(x, Hashable) else id(x))

@@ -43,10 +43,10 @@ class Reach:
 
     def __init__(self, roots: Sequence[Any]) -> None:
         self.places: list[Place] = []
-        self.instances: list[Any] = []
+        self.owners: list[Any] = []  # instances, and the dicts of classes
         self.namespaces: dict[int, Place] = {}  # the dicts of modules and classes, by id
         self.arrays: dict[int, tuple[str, Any]] = {}
-        self.generators: list[Any] = [np.random.mtrand._rand, random._inst]  # type: ignore[attr-defined]
+        self.generators: list[Any] = [np.random.mtrand._rand, random._inst]
         self.iterators: list[str] = []
         self.names: set[str] = set()
         self._unnamed: dict[str, list[Place]] = defaultdict(list)
@@ -116,6 +116,7 @@ class Reach:
     def _class(self, kind: type) -> None:
         (attributes,) = gc.get_referents(vars(kind))  # the dict behind the read-only proxy
         self._namespace(kind.__name__, attributes)
+        self.owners.append(attributes)
         # Python and this library call these without any user's code naming them.
         for name, x in attributes.items():
             implicit = name.startswith("__") and name not in ("__init__", "__repr__", "__new__")
@@ -153,7 +154,7 @@ class Reach:
         self._queue.append((path, kind))
         attributes = getattr(x, "__dict__", None) if kind.__dictoffset__ else None
         if isinstance(attributes, dict):
-            self.instances.append(x)
+            self.owners.append(x)
             self._seen[id(attributes)] = attributes
             if all(_package(base) not in _LIBRARIES for base in kind.__mro__[:-1]):
                 self._attributes(Place(path, attributes, []))

@@ -36,7 +36,7 @@ class Snapshot:
         self.states = [_state(generator) for generator in reach.generators]
 
         # For the quick comparison, by identity alone. A marker shows where each list ends.
-        self.holders = [*reach.instances]
+        self.holders = [*reach.owners]
         for place in reach.places:
             self.holders += (
                 [place.holder, (_ABSENT,)] if type(place.holder) is list else [place.holder]
@@ -91,7 +91,7 @@ class Snapshot:
             elif key not in self.arrays:
                 raise TraceError(
                     f"the function uses `{path}`, an outer array of more than "
-                    f"{MAX_COMPARED_BYTES // 2**20} MiB, other than as the input of an op. It is too "
+                    f"{MAX_COMPARED_BYTES // 2**20} MiB, other than as an op's input. It is too "
                     "large to check for changes on every call, so pass it as an argument."
                 )
 
@@ -103,9 +103,9 @@ class Snapshot:
             now = self._read(place)
             if len(now) != len(saved) or not all(map(_same, now, saved)):
                 _write(place, saved)
-        for _, x, saved, shape in self.arrays.values():
-            if isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and _bytes(x) != saved:
-                x[...] = np.frombuffer(saved, x.dtype).reshape(shape)
+        for _, x, content, shape in self.arrays.values():
+            if isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and _bytes(x) != content:
+                x[...] = np.frombuffer(content, x.dtype).reshape(shape)
         for generator, state in zip(self.reach.generators, self.states, strict=True):
             _set_state(generator, state)
 

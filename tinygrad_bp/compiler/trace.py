@@ -114,7 +114,7 @@ class Trace:
 
         shadows = tracer.finish()
         for shadow in shadows:
-            if not gradients and shadow.grad_read in (UNTOUCHED, None):
+            if not gradients and not isinstance(shadow.grad_read, Node):
                 shadow.grad = shadow.grad if shadow.grad is UNTOUCHED else None
         numbers = [nodes[position] for position in self.float_arguments]
         new_numbers: dict[int, Any] = {}
@@ -154,7 +154,7 @@ class Trace:
                 program.outputs.append(step)
             self.results.append(result if isinstance(x, Variable) else Result(None, x))
         self.constants = extraction.constants
-        self.key = program.structure()
+        self.key = program.structure
 
     def same_as(self, other: "Trace") -> bool:
         """Whether both compute the same, constants included."""

@@ -203,6 +203,6 @@ def unwrapped(gradient: Any) -> Any:
 
 
 _NO_WRITES = (
-    "under jit, only a leaf's .data can be changed, and this is an argument or the result of an op. "
+    "under jit, only a leaf's .data can be changed, and this is an argument or a result. "
     "Compute a new value instead: h = h - step."
 )

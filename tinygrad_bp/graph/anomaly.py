@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_bp.errors import AnomalyError
 from tinygrad_bp.graph.node import Node
-from tinygrad_bp.ops import Op, shape_of
+from tinygrad_bp.ops import Op, Operand, shape_of
 
 _LIBRARIES = (str(Path(__file__).parents[1] / "_")[:-1], str(Path(np.__file__).parent))
 
@@ -34,13 +34,18 @@ def check_forward(node: Node, op: Op, inputs: Sequence[Node | None], values: Seq
         )
 
 
-def check_backward(node: Node, gradient: Any) -> None:
-    if not np.isfinite(gradient).all():
-        origin = getattr(node, "_origin", "a line outside detect_anomaly; move the forward pass in")
-        raise AnomalyError(
-            f"the gradient of {node.op} gave {_kind(gradient)} in the backward pass, for "
-            f"{_describe(node.inputs, node.values)}, recorded at {origin}"
-        )
+def check_backward(node: Node, gradients: Sequence[Any]) -> None:
+    for gradient in gradients:
+        if getattr(gradient, "traced", False):
+            continue
+        gradient = gradient.node.value if isinstance(gradient, Operand) else gradient
+        if not np.isfinite(gradient).all():
+            unknown = "a line outside detect_anomaly; move the forward pass inside"
+            raise AnomalyError(
+                f"the gradient of {node.op} gave {_kind(gradient)} in the backward pass, for "
+                f"{_describe(node.inputs, node.values)}, recorded at "
+                f"{getattr(node, '_origin', unknown)}"
+            )
 
 
 def _kind(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Reverse mode: visit each node after all its consumers, and hand its gradient to its inputs."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,8 @@ import numpy as np
 from tinygrad_bp import ops
 from tinygrad_bp.graph import anomaly
 from tinygrad_bp.graph.mode import current_mode
-from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED, Node, topological
-from tinygrad_bp.ops import Elementwise, Operand, dtype_of, shape_of
-from tinygrad_bp.ops.op import has_nan
+from tinygrad_bp.graph.node import NEEDS_GRAD, Node, topological
+from tinygrad_bp.ops import Operand, dtype_of
 
 
 @np.errstate(all="ignore")
@@ -23,49 +23,53 @@ def gradients(
     records the gradients as a graph. Results may share memory: do not write to them.
     """
     if seed is None:
-        seed = 1.0 if type(output.value) is float else np.ones_like(output.value)
+        value = output.value
+        seed = np.ones_like(value) if type(value) is np.ndarray else type(value)(1)
     ends = set(wrt or ())
     order = topological([output], ends, NEEDS_GRAD)
     relevant = set(order) if wrt is None else depending_on(ends, order)
-    watching = current_mode().watching
+    plain = not (on_nodes or current_mode().watching)
     found = {output: seed}
-    owned: set[Node] = set()  # their gradients are buffers of this walk, to be added to in place
+    parts_read: dict[Node, list[Node]] = {}  # the consumers that index a node
     shortcuts = []
 
     for node in reversed(order):
-        op, g = node.op, found.get(node)
-        if op is None or g is None or not node.flags & NEEDS_GRAD or node in ends:
+        if node in parts_read:
+            _add_parts(found, node, parts_read[node], on_nodes)
+        op = node.op
+        if op is None or node in ends or node not in found or not node.flags & NEEDS_GRAD:
             continue
-        inputs = node.inputs
-        wanted = [i for i, source in enumerate(inputs) if source in relevant and op.has_rule(i)]
-        raw = not on_nodes and not isinstance(g, Operand)
-        out, values = operands(node) if on_nodes else (node.out, node.values)
+        g, inputs, values = found[node], node.inputs, node.values
         if op.as_written is not None and wrt is None:
-            shortcuts.append((node, op.as_written.vjp(0, g, out, *values)))
-
-        # A small part of a large array adds its gradient to that part alone.
-        if raw and op.add_into and wanted and _has_room(found.get(inputs[0]), g, watching):  # type: ignore[arg-type]
-            source: Any = inputs[0]
-            if source not in owned:
-                found[source] = np.array(found[source])
-                owned.add(source)
-            op.add_into(found[source], g, *values, **node.params)
+            shortcuts.append(node)
+        if op.joint_rule is not None and inputs[0] in relevant:
+            parts_read.setdefault(inputs[0], []).append(node)
             continue
 
-        if raw and isinstance(op, Elementwise):
-            parts = [_raw_vjp(op, index, g, out, values) for index in wanted]
-        else:
-            parts = op.vjps(wanted, g, out, values, node.params)
-        for index, part in zip(wanted, parts, strict=True):
-            source = inputs[index]
-            part = conform(part, node.values[index])
-            if watching and not (isinstance(part, Operand) and part.node.flags & TRACED):
-                anomaly.check_backward(node, part.node.value if isinstance(part, Operand) else part)
-            found[source] = found[source] + part if source in found else part
+        rules = op.raw_rules if plain and not isinstance(g, Operand) else None
+        parts = {} if rules else _by_declared_rules(node, g, relevant, on_nodes)
+        for index, source in enumerate(inputs):
+            if source in relevant:
+                part = rules[index](g, node.out, *values, **node.params) if rules else parts[index]
+                if part is not None:
+                    part = conform(part, values[index])
+                    found[source] = found[source] + part if source in found else part
 
-    for node, gradient in shortcuts:
-        _credit_bypassed(found, node, gradient, on_nodes)
+    for node in shortcuts:
+        _credit_bypassed(found, node, on_nodes)
     return found
+
+
+def _by_declared_rules(node: Any, g: Any, relevant: set[Node], on_nodes: bool) -> dict[int, Any]:
+    """The gradient of each relevant input, or None where the op has no rule for it."""
+    op = node.op
+    parts = {index: None for index, source in enumerate(node.inputs) if source in relevant}
+    wanted = list(filter(op.has_rule, parts))
+    out, values = operands(node) if on_nodes else (node.out, node.values)
+    results = op.vjps(wanted, g, out, values, node.params)
+    if current_mode().watching:
+        anomaly.check_backward(node, results)
+    return parts | dict(zip(wanted, results, strict=True))
 
 
 def depending_on(sources: Collection[Node], order: list[Node]) -> set[Node]:
@@ -90,13 +94,17 @@ def operands(node: Node) -> tuple[Any, list[Any]]:
 
 def conform(gradient: Any, value: Any) -> Any:
     """A gradient in its variable's shape and dtype: what was broadcast forward is summed back."""
-    have, want = shape_of(gradient), shape_of(value)
+    have, want = getattr(gradient, "shape", ()), getattr(value, "shape", ())
     if have != want:
         extra = len(have) - len(want)
-        repeated = [axis + extra for axis, n in enumerate(want) if n != have[axis + extra]]
-        gradient = ops.reduce_sum(gradient, axis=(*range(extra), *repeated), keepdims=False)
-        if repeated:
+        if have[extra:] == want:
+            gradient = ops.reduce_sum(gradient, axis=tuple(range(extra)), keepdims=False)
+        else:
+            repeated = [axis + extra for axis, n in enumerate(want) if n != have[axis + extra]]
+            gradient = ops.reduce_sum(gradient, axis=(*range(extra), *repeated), keepdims=False)
             gradient = ops.reshape(gradient, shape=want)
+    if want and gradient.dtype is value.dtype:
+        return gradient
     if type(value) is float and not isinstance(gradient, Operand):
         return float(gradient)
     if type(gradient) is float or dtype_of(gradient) != dtype_of(value):
@@ -104,23 +112,25 @@ def conform(gradient: Any, value: Any) -> Any:
     return gradient
 
 
-def _has_room(total: Any, part: Any, watching: bool) -> bool:
-    return type(total) is np.ndarray and total.size > 8 * np.size(part) and not watching
+def _add_parts(found: dict[Node, Any], source: Node, readers: list[Any], on_nodes: bool) -> None:
+    """Add the gradients of all the parts that were read from `source`, in one pass."""
+    uses: dict[Any, list[Any]] = {}
+    for node in readers:
+        values = operands(node)[1] if on_nodes else node.values
+        uses.setdefault((node.op, len(values)), []).append((found[node], values, node.params))
+    for (op, _), alike in uses.items():
+        g, values, params = alike[0]
+        part = op.joint_rule(alike) if len(alike) > 1 else op.vjp(0, g, None, *values, **params)
+        part = conform(part, readers[0].values[0])
+        found[source] = found[source] + part if source in found else part
 
 
-def _raw_vjp(op: Elementwise, index: int, g: Any, out: Any, values: Any) -> Any:
-    """Generated code with bare products, and the general rule only if those give a NaN."""
-    try:
-        part = op.specialised.on_arrays(index)(g, out, *values)
-        if part is g or not has_nan(part):
-            return part
-    except ArithmeticError:
-        pass
-    return op.vjp(index, g, out, *values)
-
-
-def _credit_bypassed(found: dict[Node, Any], shortcut: Node, gradient: Any, on_nodes: bool) -> None:
+def _credit_bypassed(found: dict[Node, Any], shortcut: Any, on_nodes: bool) -> None:
     """Give the nodes that a shortcut goes around their gradients, which travel no further."""
+    out, values = operands(shortcut) if on_nodes else (shortcut.out, shortcut.values)
+    written = shortcut.op.as_written
+    rule = partial(written.vjp, 0) if on_nodes else written.raw_rules[0]
+    gradient = rule(found[shortcut], out, *values)
     node = shortcut.inputs[0]
     while node is not None and node.op is not None and node.flags & NEEDS_GRAD:
         gradient = conform(gradient, node.out)

@@ -13,7 +13,7 @@ from tinygrad_bp.graph.node import TRACED
 from tinygrad_bp.graph.record import record
 from tinygrad_bp.ops import Operand, dtype_of, shape_of
 
-_READY = "dfl?"  # dtype codes that need no second look
+_READY = set(map(np.dtype, ("f8", "f4", "i8", "?")))  # dtypes that need no second look
 
 
 def operand(x: Any) -> Any:
@@ -21,7 +21,7 @@ def operand(x: Any) -> Any:
     kind = type(x)
     if kind is float or kind is int or isinstance(x, Operand):
         return x
-    if kind is np.ndarray and x.dtype.char in _READY:
+    if kind is np.ndarray and x.dtype in _READY:
         return x
     if isinstance(x, list | tuple) and _holds_nodes(x):
         return stack(x)
@@ -39,7 +39,7 @@ def operand(x: Any) -> Any:
         )
     if array.dtype.kind not in "biuf":
         raise UnsupportedError(f"expected numbers, a Value or a Tensor, and got {x!r:.60}")
-    if array.dtype.kind == "f" and array.dtype.char not in _READY:
+    if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         array = array.astype(np.float32 if array.itemsize < 4 else np.float64)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))

@@ -4,25 +4,37 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from tinygrad_bp import tree
 from tinygrad_bp.graph.node import Group
 from tinygrad_bp.ops import Operand
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_CONTAINERS = (list, tuple, dict)
 
 
 def mark_group(name: str, args: Any, result: Any) -> None:
     """Note on each node of `result` that a call of `name` made it from `args`."""
-    inputs = tuple(_nodes(args))
-    for node in _nodes((result,)):
-        if node.op is not None and not any(node is source for source in inputs):
-            node._group = Group(name, inputs, node.group)
+    inputs = _nodes(args)
+    for node in (result.node,) if isinstance(result, Operand) else _nodes((result,)):
+        if node.op is not None and id(node) not in map(id, inputs):
+            node._group = _new_tuple(Group, (name, inputs, getattr(node, "_group", None)))
 
 
-def _nodes(items: Any) -> list[Any]:
-    if any(isinstance(item, list | tuple | dict) for item in items):
-        items = tree.flatten(tuple(items))[0]
-    return [item.node for item in items if isinstance(item, Operand)]
+_new_tuple = tuple.__new__  # a named tuple's own constructor takes three times as long
+
+
+def _nodes(items: Any) -> tuple[Any, ...]:
+    nodes = []
+    for item in items:
+        if isinstance(item, Operand):
+            nodes.append(item.node)
+        elif isinstance(item, _CONTAINERS):
+            nodes += [x.node for x in tree.flatten(item)[0] if isinstance(x, Operand)]
+        elif type(item) is np.ndarray and item.dtype.hasobject:
+            nodes += [x.node for x in item.flat if isinstance(x, Operand)]
+    return tuple(nodes)
 
 
 def group(function: Function) -> Function:

@@ -13,13 +13,12 @@ from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED, Node
 from tinygrad_bp.graph.storage import ArrayNode, snapshot
 from tinygrad_bp.ops import Elementwise, Op, Operand, shape_of
 
+_ARRAYS = (np.ndarray, np.generic)
+
 
 def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) -> Any:
     """`op(*args, **params)` as a `Value` or `Tensor`. The result has at least `flags`."""
     recording, watching, _, tracer = current_mode()
-    if tracer is not None:
-        flags |= TRACED
-
     inputs: list[Node | None] = []
     values: list[Any] = []
     on_arrays = False
@@ -34,36 +33,53 @@ def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) 
             arg = tracer.read(arg)
         if isinstance(arg, Operand):
             node = arg.node
-            if node.flags & NEEDS_GRAD and recording and op.has_rule(len(inputs)):
+            if recording and node.flags & ~flags & NEEDS_GRAD and op.has_rule(len(inputs)):
                 flags |= NEEDS_GRAD
             flags |= node.flags & TRACED
-            on_arrays = on_arrays or type(node) is ArrayNode
             inputs.append(node)
-            values.append(node.recorded())
+            if type(node) is ArrayNode:
+                on_arrays = True
+                values.append(node.value if node.frozen else node.recorded())
+            else:
+                values.append(node.value)
         else:
-            on_arrays = on_arrays or shape_of(arg) != ()
+            on_arrays = on_arrays or shape_of(arg) != () or len(args) == 1
             inputs.append(None)
             values.append(snapshot(arg) if type(arg) is np.ndarray else arg)
+    if tracer is not None:
+        flags |= TRACED
 
     if not on_arrays and isinstance(op, Elementwise):
-        values = [x.item() if hasattr(x, "item") else x for x in values]
+        values = [x if type(x) is float or type(x) is int else x.item() for x in values]
         out = op.on_numbers(*values)
+        is_float = type(out) is not bool
     else:
-        out = _forward(op, inputs, values, params, quietly=watching or flags & TRACED)
+        try:
+            forward = (
+                np.errstate(all="ignore")(op.forward) if watching or flags & TRACED else op.forward
+            )
+            out = forward(*values, **params)
+        except ValueError as error:
+            if type(error) is ValueError and len(values) == 2 and op.notation is not None:
+                raise _shape_error(op, inputs, values) from error
+            raise
+        if not isinstance(out, _ARRAYS):
+            out = np.asarray(out)
         on_arrays = on_arrays or out.shape != () or out.dtype != np.float64
+        is_float = out.dtype.kind == "f"
 
-    if type(out) is bool or (on_arrays and out.dtype.kind != "f"):
+    if not is_float:  # a comparison or an index has no gradient, and is a node only in a trace
         if not flags & TRACED:
             return out
         flags = TRACED
-    result = ArrayNode(out, flags) if on_arrays else graph.Value.constant(float(out), flags)
+    result: Any = ArrayNode(out, flags) if on_arrays else graph.Value.constant(float(out), flags)
     if flags or _worth_remembering(op, inputs, recording):
         result.link(op, tuple(inputs), tuple(values), params)
     elif op.remembered:
         result.link(op, (None,) * len(inputs), tuple(values), params)
     if watching:
         anomaly.check_forward(result, op, inputs, values)
-    return result.handle()
+    return graph.Tensor.of(result) if on_arrays else result
 
 
 def _worth_remembering(op: Op, inputs: Sequence[Node | None], recording: bool) -> bool:
@@ -72,22 +88,6 @@ def _worth_remembering(op: Op, inputs: Sequence[Node | None], recording: bool) -
         return True
     named = recording and op is not ops.detach
     return named and any(node is not None and node.label is not None for node in inputs)
-
-
-def _forward(
-    op: Op, inputs: Sequence[Node | None], values: list[Any], params: dict[str, Any], quietly: Any
-) -> Any:
-    try:
-        if quietly:
-            with np.errstate(all="ignore"):
-                out = op.forward(*values, **params)
-        else:
-            out = op.forward(*values, **params)
-    except ValueError as error:
-        if type(error) is not ValueError or len(values) < 2 or op.notation is None:
-            raise
-        raise _shape_error(op, inputs, values) from error
-    return out if isinstance(out, np.ndarray | np.generic) else np.asarray(out)
 
 
 def _shape_error(op: Op, inputs: Sequence[Node | None], values: list[Any]) -> ShapeError:

@@ -5,15 +5,17 @@ would be nearly all of its time. The lane holds no calculus: it runs code that i
 each op's declaration, and leaves anything unusual to `record` and `gradients`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from threading import RLock
 from typing import Any
 
-from tinygrad_bp.graph.mode import PLAIN, current_mode
-from tinygrad_bp.graph.node import NEEDS_GRAD
-from tinygrad_bp.graph.record import record
-from tinygrad_bp.ops import Elementwise
+import numpy as np
 
+from tinygrad_bp.graph.mode import PLAIN, current_mode
+from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED
+from tinygrad_bp.ops import Elementwise, Op
+
+_NUMPY_NUMBERS = (np.floating, np.integer, np.bool_, bool)
 _new = object.__new__
 _counting = RLock()  # `pending` lives on nodes, which threads may share
 
@@ -24,10 +26,10 @@ def method(self, other):
     elif type(other) is float or type(other) is int:
         number, other = other, None
     else:
-        return record(op, ({left}, {right}), {{}})
+        return self.apply(op, ({left}, {right}), {{}})
     if not self.flags or current_mode() is not PLAIN:
         other = number if other is None else other
-        return record(op, ({left}, {right}), {{}})
+        return self.apply(op, ({left}, {right}), {{}})
     node = new(Value)
     node.x = x = {x}
     node.y = y = {y}
@@ -53,19 +55,37 @@ def operator_method(value_type: type, op: Elementwise, reflected: bool) -> Calla
     source = _OPERATOR.format(
         left=left, right=right, x=x, y=y, formula=infix or "op.scalar(x, y)", flags=NEEDS_GRAD
     )
-    scope: dict[str, Any] = {"Value": value_type, "op": op, "new": _new, "record": record}
+    scope: dict[str, Any] = {"Value": value_type, "op": op, "new": _new}
     scope |= {"current_mode": current_mode, "PLAIN": PLAIN}
     exec(source, scope)
     return scope["method"]
 
 
-def unary(op: Elementwise, source: Any) -> Any:
-    if current_mode() is not PLAIN:
-        return record(op, (source,), {})
-    node = _new(type(source))
-    node.op, node.left, node.right = op, source, None
-    node.x, node.y, node.value = source.value, None, op.on_numbers(source.value)
-    node.flags, node.gradient, node.pending = NEEDS_GRAD, 0.0, 0
+def compact(value_type: Any, op: Op, args: Sequence[Any]) -> Any:
+    """`op(*args)` with the compact record, or None if it needs `record`."""
+    recording, watching, _, tracer = current_mode()
+    if watching or len(args) > 2 or not isinstance(op, Elementwise):
+        return None
+    flags = 0 if tracer is None else TRACED
+    fields: list[Any] = [None] * 4
+    for index, arg in enumerate(args):
+        if type(arg) is value_type:
+            arg = arg if tracer is None or arg.flags & TRACED else tracer.read(arg)
+            if recording and arg.flags & NEEDS_GRAD and op.has_rule(index):
+                flags |= NEEDS_GRAD
+            elif tracer is None:
+                return None
+            fields[index], fields[index + 2] = arg, arg.value
+        elif type(arg) is float or type(arg) is int:
+            fields[index + 2] = arg
+        elif isinstance(arg, _NUMPY_NUMBERS):
+            fields[index + 2] = float(arg)
+        else:
+            return None
+    node = _new(value_type)
+    node.left, node.right, node.x, node.y = fields
+    node.value = float(op.on_numbers(*fields[2 : 2 + len(args)]))
+    node.op, node.flags, node.gradient, node.pending = op, flags, 0.0, 0
     return node
 
 

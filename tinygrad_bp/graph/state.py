@@ -6,23 +6,37 @@ under `jit`, on traced constants. Never write into what they return.
 
 from typing import Any
 
+import numpy as np
+
 from tinygrad_bp.graph.mode import current_mode
+from tinygrad_bp.graph.node import TRACED
 from tinygrad_bp.graph.storage import ArrayNode
+from tinygrad_bp.graph.value import UNREACHED
+
+_ARRAYS = (np.ndarray, np.generic)
 
 
 def value_of(x: Any) -> Any:
-    return x.data if x.traced else x.node.value
+    node = x.node
+    return x.detach() if current_mode().tracer or node.flags & TRACED else node.value
 
 
 def gradient_of(x: Any) -> Any:
     return x.grad if current_mode().tracer else x.node.gradient
 
 
+def has_gradient(x: Any) -> bool:
+    """False until `backward` reaches `x`, although a `Value`'s `.grad` is 0.0 before that."""
+    tracer = current_mode().tracer
+    gradient = tracer._gradient(x) if tracer else x.node.gradient
+    return gradient is not None and gradient is not UNREACHED
+
+
 def replace_value(x: Any, value: Any) -> None:
     """Like `x.data[...] = value`, for a value of the same shape that nobody else holds."""
     if tracer := current_mode().tracer:
         tracer.set_data(x, value, in_place=True)
-    elif type(x.node) is ArrayNode and hasattr(value, "flags") and not hasattr(value, "node"):
-        x.node.take(value)
+    elif isinstance(value, _ARRAYS) and type(node := x.node) is ArrayNode:
+        node.take(value)
     else:
         x.data = value

@@ -89,7 +89,8 @@ class ArrayNode(Node):
         if not self.frozen and getrefcount(self.value) > _SOLE_OWNER:
             self.value[...] = value
         else:
-            self.value = value.astype(self.value.dtype, copy=False)
+            dtype = self.value.dtype
+            self.value = value if value.dtype is dtype else value.astype(dtype)
             self.frozen = True
 
     def lend_gradient(self) -> Any:

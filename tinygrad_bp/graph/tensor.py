@@ -69,6 +69,10 @@ class Tensor(Variable):
         return self._node.value.shape
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.value.dtype
+
+    @property
     def label(self) -> str | None:
         return self._node.label
 

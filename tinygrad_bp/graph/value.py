@@ -10,9 +10,12 @@ from tinygrad_bp.errors import ShapeError
 from tinygrad_bp.graph.mode import PLAIN, current_mode
 from tinygrad_bp.graph.node import NEEDS_GRAD, Node
 from tinygrad_bp.graph.record import record
-from tinygrad_bp.graph.scalar_lane import operator_method, sweep, unary
-from tinygrad_bp.graph.variable import Variable
+from tinygrad_bp.graph.scalar_lane import compact, operator_method, sweep
+from tinygrad_bp.graph.variable import BACKWARD_PASSES, Variable
 from tinygrad_bp.ops import Elementwise, Op, shape_of
+from tinygrad_bp.ops.operators import NO_PARAMS
+
+UNREACHED = float("0")  # a zero of its own, for the gradient before any backward pass
 
 
 class Value(Node, Variable):
@@ -34,7 +37,7 @@ class Value(Node, Variable):
     def __init__(self, data: Any, label: str | None = None) -> None:
         self.op = None
         self.flags = NEEDS_GRAD
-        self.gradient = 0.0
+        self.gradient = UNREACHED
         if label is not None:
             self.label = label
         if type(data) is not float:
@@ -52,34 +55,34 @@ class Value(Node, Variable):
         return self
 
     def link(self, op: Op, inputs: tuple[Any, ...], values: tuple[Any, ...], params: Any) -> None:
-        self.op, self.pending = op, 0
-        live = [
-            type(source) is Value and source.flags and op.has_rule(index)
-            for index, source in enumerate(inputs)
-            if source is not None
-        ]
-        simple = isinstance(op, Elementwise) and len(inputs) <= 2 and live and all(live)
-        if simple and self.flags == NEEDS_GRAD:
-            self.left, self.right = (*inputs, None)[:2]
-            self.x, self.y = values[0], values[1] if len(values) == 2 else None
-            return
-        self.left = self.right = None
+        self.op, self.pending, self.left, self.right = op, 0, None, None
         self._record = (inputs, values, params, self.value)
 
-    def _full_record(self) -> tuple[Any, ...]:
+    @property
+    def inputs(self) -> tuple[Any, ...]:  # type: ignore[override]
         if self.op is None:
-            return (), (), {}, self.value
+            return ()
         if self.left is None and self.right is None:
-            return self._record
-        if self.y is None:
-            return (self.left,), (self.x,), {}, self.value
-        return (self.left, self.right), (self.x, self.y), {}, self.value
+            return self._record[0]
+        return (self.left,) if self.y is None else (self.left, self.right)
 
-    inputs: Any = property(lambda self: self._full_record()[0])
-    values: Any = property(lambda self: self._full_record()[1])
-    params: Any = property(lambda self: self._full_record()[2])
-    out: Any = property(lambda self: self._full_record()[3])
+    @property
+    def values(self) -> tuple[Any, ...]:  # type: ignore[override]
+        if self.left is None and self.right is None:
+            return self._record[1]
+        return (self.x,) if self.y is None else (self.x, self.y)
+
+    @property
+    def params(self) -> dict[str, Any]:  # type: ignore[override]
+        return self._record[2] if self.left is None and self.right is None else NO_PARAMS
+
+    @property
+    def out(self) -> float:
+        return self._record[3] if self.left is None and self.right is None else self.value
+
     node: Any = property(lambda self: self)
+    shape: Any = ()
+    dtype: Any = np.dtype(np.float64)
 
     def handle(self) -> "Value":
         return self
@@ -88,12 +91,12 @@ class Value(Node, Variable):
         self.gradient = float(gradient) + (self.gradient if self.op is None else 0.0)
 
     def apply(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        if len(args) == 1 and self.flags and isinstance(op, Elementwise) and op.has_rule(0):
-            return unary(op, self)
-        return record(op, args, params)
+        node = compact(Value, op, args)
+        return record(op, args, params) if node is None else node
 
     def backward(self, seed: Any = None) -> None:
         """Give every node behind this one its `.grad`. Leaves add to what they already have."""
+        BACKWARD_PASSES[0] += 1
         if seed is not None or current_mode() is not PLAIN or not sweep(self):
             super().backward(seed)
 
@@ -102,7 +105,7 @@ class Value(Node, Variable):
 
     def _set_data(self, data: Any) -> None:
         if self.op is not None:  # its own rule must still see the recorded output
-            self._record = self._full_record()
+            self._record = (self.inputs, self.values, self.params, self.out)
             self.left = self.right = None
         self.value = data if type(data) is float else float(_scalar(data))
 
@@ -110,7 +113,7 @@ class Value(Node, Variable):
         return self.gradient
 
     def _set_grad(self, grad: Any) -> None:
-        self.gradient = 0.0 if grad is None else float(grad)
+        self.gradient = UNREACHED if grad is None else float(grad)
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph.require_leaf(self)

@@ -1,6 +1,5 @@
 """What `Value` and `Tensor` share: `data`, `grad`, `backward`, and the ways out of the graph."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,9 @@ from tinygrad_bp.graph.dispatch import NumPyMethods
 from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED
 from tinygrad_bp.graph.record import record
-from tinygrad_bp.ops import Op, shape_of
+from tinygrad_bp.ops import shape_of
+
+BACKWARD_PASSES = [0]  # counted so that an optimizer can tell that gradients were added to
 
 
 class Variable(NumPyMethods):
@@ -20,8 +21,7 @@ class Variable(NumPyMethods):
 
     __slots__ = ()
 
-    def apply(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        return record(op, args, params)
+    apply: Any = staticmethod(record)
 
     @property
     def data(self) -> Any:
@@ -48,6 +48,7 @@ class Variable(NumPyMethods):
         if tracer := current_mode().tracer:
             tracer.set_grad(self, grad)
         else:
+            self.node._applied = None
             self._set_grad(None if grad is None else _plain(grad, "grad"))
 
     @property
@@ -76,6 +77,7 @@ class Variable(NumPyMethods):
         elif node.flags & TRACED:
             raise TraceError("backward() cannot run inside vmap; use bp.vmap(bp.grad(f))")
         else:
+            BACKWARD_PASSES[0] += 1
             for source, gradient in gradients(node, seed).items():
                 source.receive(gradient)
 

@@ -42,7 +42,7 @@ negative = Elementwise(
 )
 power = Elementwise(
     "power",
-    np.power,
+    lambda x, y: x**y if type(x) is np.ndarray else np.power(x, y),  # ** squares faster
     lambda out, x, y: (y, x ** (y - 1)),
     lambda out, x, y: (out, log(x + indicator(x == 0, out))),  # 0**y is flat in y
     scalar=math.pow,
@@ -102,7 +102,7 @@ minimum = Elementwise(
 identity = Elementwise("identity", lambda x: x, lambda out, x: 1, scalar=float)
 detach = Elementwise("detach", lambda x: x, scalar=float)
 # Has the value of its second input and passes the gradient to its first.
-pin = Elementwise("pin", lambda x, value: value, lambda out, x, value: 1)
+pin = Elementwise("pin", lambda x, value: value, lambda out, x, value: 1, None)
 
 
 @np.errstate(invalid="ignore", over="ignore")

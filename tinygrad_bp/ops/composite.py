@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.ops.elementwise import Elementwise
-from tinygrad_bp.ops.expression import INPUTS, Expression, evaluate, steps
+from tinygrad_bp.ops.expression import INPUTS, Expression, steps
 from tinygrad_bp.ops.op import Rule
-from tinygrad_bp.ops.specialise import python_function
+from tinygrad_bp.ops.specialise import FLOATS, OPERANDS, python_function
 
 
 class Composite(Elementwise):
@@ -21,10 +21,8 @@ class Composite(Elementwise):
     The body runs with NumPy's warnings off: an untaken branch may overflow.
     """
 
-    def __init__(
-        self, name: str, body: Rule, *, arity: int | None = None, display: Rule | None = None
-    ) -> None:
-        self.variables = INPUTS[: arity or body.__code__.co_argcount]
+    def __init__(self, name: str, body: Rule, *, display: Rule | None = None) -> None:
+        self.variables = INPUTS[: body.__code__.co_argcount]
         super().__init__(
             name,
             lambda *inputs: self._on_arrays(*inputs),
@@ -45,11 +43,12 @@ class Composite(Elementwise):
 
     @cached_property
     def _on_arrays(self) -> Rule:
-        return np.errstate(all="ignore")(python_function(self.variables, [self.formula]))
+        self.forward = np.errstate(all="ignore")(python_function(self.variables, [self.formula]))
+        return self.forward
 
     @cached_property
     def _on_floats(self) -> Rule:
-        return python_function(self.variables, [self.formula], on_floats=True)
+        return python_function(self.variables, [self.formula], on=FLOATS)
 
     def _slope(self, index: int, out: Any, *inputs: Any) -> Any:
         derivative = self._derivatives[index]
@@ -69,8 +68,5 @@ class Composite(Elementwise):
         slope = tangents.get(self.formula)
         if not isinstance(slope, Expression):
             return slope
-        return Composite(
-            f"{self.name}'",
-            lambda *inputs: evaluate([slope], None, *inputs)[0],
-            arity=len(self.variables),
-        )
+        body = python_function(self.variables, [slope], on=OPERANDS)
+        return Composite(f"{self.name}'", body)

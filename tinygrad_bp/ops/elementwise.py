@@ -19,7 +19,7 @@ class Elementwise(Op):
     A slope may be a tuple of factors, applied one at a time, where their product could overflow.
     `scalar` is the same function on Python floats; it may raise where NumPy gives NaN or infinity.
     `body` writes the function in other primitives, for the compiler to inline.
-    `display` is the textbook's form of the first slope, for printing only.
+    `display` is the textbook's form of the slope, or a list of one per input, for printing only.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Elementwise(Op):
 
     def factors(self, index: int, out: Any, *inputs: Any) -> list[Any]:
         """The factors whose product is ∂out/∂inputs[index]."""
-        return ops.evaluate(self.specialised.slopes(len(inputs))[index], out, *inputs)
+        return self.specialised.factors(index, len(inputs))(out, *inputs)
 
     def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
         for factor in self.factors(index, out, *inputs):
@@ -80,6 +80,10 @@ class Elementwise(Op):
     @cached_property
     def specialised(self) -> Any:
         return ops.Specialised(self)
+
+    @cached_property
+    def raw_rules(self) -> Sequence[Rule] | None:
+        return self.specialised.on_arrays()
 
     def _batch(self, batched: Sequence[bool], *inputs: Any) -> Any:
         return self(*align_batched(batched, inputs))

@@ -52,16 +52,3 @@ def steps(results: Sequence[Any], known: Any = ()) -> list[Expression]:
             stack.append((x, True))
             stack.extend((part, False) for part in reversed(x.inputs))
     return list(order)
-
-
-def evaluate(results: Sequence[Any], out: Any, *inputs: Any) -> list[Any]:
-    """The formulas' values, given those of `OUT` and `INPUTS`: arrays, nodes or symbols."""
-    values = dict(zip((OUT, *INPUTS), (out, *inputs), strict=False))
-
-    def value(x: Any) -> Any:
-        return values[x] if isinstance(x, Expression) else x
-
-    for step in steps(results):
-        assert step.op is not None
-        values[step] = step.op(*map(value, step.inputs))
-    return [value(result) for result in results]

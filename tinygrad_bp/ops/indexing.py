@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.ops.elementwise import pad_batched
-from tinygrad_bp.ops.linear import Linear, with_batch_axis
-from tinygrad_bp.ops.op import Op, Shape, dtype_of, shape_of
+from tinygrad_bp.ops.linear import Linear, broadcast_to, concatenate, reshape, with_batch_axis
+from tinygrad_bp.ops.op import Op, Shape, Variadic, dtype_of, shape_of
 
 Key = tuple[Any, ...]
 ALL = slice(None)
@@ -22,10 +22,6 @@ def _embed(x: Any, key: Key, shape: Shape) -> Any:
     result = np.zeros(shape, dtype_of(x))
     result[key] = x
     return result
-
-
-def _add_at_key(buffer: Any, g: Any, x: Any, key: Key) -> None:
-    buffer[key] += g
 
 
 def _put(x: Any, part: Any, key: Key) -> Any:
@@ -105,8 +101,48 @@ scatter: Linear = Linear(
     batch=_batch_scatter,
 )
 index.rearranges = gather.rearranges = True
-index.add_into = _add_at_key
-gather.add_into = lambda buffer, g, x, *indices: np.add.at(buffer, indices, g)
+
+
+def _assemble(*parts: Any, keys: Sequence[Key], shape: Shape) -> Any:
+    total = np.zeros(shape, dtype_of(parts[0]))
+    for part, key in zip(parts, keys, strict=True):
+        total[key] += part
+    return total
+
+
+class Assemble(Variadic, Linear):
+    def vjps(
+        self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
+    ) -> list[Any]:
+        return [index(g, key=params["keys"][number]) for number in wanted]
+
+
+def _batch_assemble(batched: Sequence[bool], *parts: Any, keys: Sequence[Key], shape: Shape) -> Any:
+    full = with_batch_axis(batched, parts)
+    return assemble(*full, keys=tuple((ALL, *key) for key in keys), shape=(len(full[0]), *shape))
+
+
+# The sum of `embed` for each part and its key.
+assemble: Linear = Assemble("assemble", _assemble, batch=_batch_assemble)
+
+
+def _index_jointly(uses: Sequence[Any]) -> Any:
+    parts, inputs, params = zip(*uses, strict=True)
+    return assemble(*parts, keys=tuple(x["key"] for x in params), shape=shape_of(inputs[0][0]))
+
+
+def _gather_jointly(uses: Sequence[Any]) -> Any:
+    shape, count = uses[0][1][0].shape, len(uses[0][1]) - 1
+    columns = []
+    for g, (_, *indices), _ in uses:
+        picked = g.shape[: g.ndim - len(shape) + count]
+        length = math.prod(picked)
+        flat = [reshape(broadcast_to(x, shape=picked), shape=(length,)) for x in indices]
+        columns.append([reshape(g, shape=(length, *shape[count:])), *flat])
+    return scatter(*[concatenate(*x, axis=0) for x in zip(*columns, strict=True)], shape=shape)
+
+
+index.joint_rule, gather.joint_rule = _index_jointly, _gather_jointly
 
 
 def _last_write(places: Any, size: int) -> Any:

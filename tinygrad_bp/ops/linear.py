@@ -1,13 +1,14 @@
 """The linear family: an op is its own tangent, and its rule is its transpose."""
 
 from collections.abc import Sequence
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from tinygrad_bp.ops.elementwise import ops, pad_batched
-from tinygrad_bp.ops.op import Op, Shape, dtype_of, shape_of
+from tinygrad_bp.ops.op import Op, Shape, Variadic, dtype_of, shape_of
 
 
 class Linear(Op):
@@ -19,6 +20,10 @@ class Linear(Op):
             if self.has_rule(index):
                 parts[index] = zeros_like(inputs[index]) if tangent is None else tangent
         return self(*parts, **params)
+
+    @cached_property
+    def raw_rules(self) -> Sequence[Any] | None:
+        return self.rules or None
 
 
 def zeros_like(x: Any) -> Any:
@@ -42,6 +47,18 @@ def _broadcast_to(x: Any, shape: Shape) -> Any:
     if x.ndim == 0:  # the gradient of every sum; np.broadcast_to takes five times as long
         return np.ndarray(shape, x.dtype, x, strides=(0,) * len(shape))
     return np.broadcast_to(x, shape)
+
+
+@cache
+def _ones(dtype: np.dtype[Any]) -> Any:
+    return np.ones(1024, dtype)
+
+
+def _sum(x: Any, axis: Shape, keepdims: Any) -> Any:
+    # The gradient of every bias. NumPy adds one short row at a time; BLAS is several times faster.
+    if axis == (0,) and x.ndim == 2 and x.dtype.kind == "f" and not keepdims and len(x) <= 1024:
+        return _ones(x.dtype)[: len(x)].dot(x)
+    return np.add.reduce(x, axis, keepdims=keepdims)
 
 
 # Axes are tuples of non-negative numbers, and shapes have no -1.
@@ -73,7 +90,7 @@ cast: Linear = Linear(
 )
 reduce_sum: Linear = Linear(
     "sum",
-    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    _sum,
     lambda g, out, x, axis, keepdims: broadcast_to(restore_axes(g, x, axis), shape=shape_of(x)),
     batch=lambda batched, x, axis, keepdims: reduce_sum(x, axis=shift(axis), keepdims=keepdims),
 )
@@ -89,13 +106,7 @@ def with_batch_axis(batched: Sequence[bool], inputs: Sequence[Any]) -> list[Any]
     ]
 
 
-class Concatenate(Linear):
-    def has_rule(self, index: int) -> bool:
-        return True
-
-    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
-        return self.vjps([index], g, out, inputs, params)[0]
-
+class Concatenate(Variadic, Linear):
     def vjps(
         self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
     ) -> list[Any]:

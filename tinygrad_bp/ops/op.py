@@ -5,6 +5,7 @@ plain backward pass), on nodes (higher orders, `jit`, `vmap`) and on symbols (fo
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,9 @@ class Op:
 
     rearranges = False  # each entry of the output is a copy of an entry of the first input
     remembered = False  # its result recalls its inputs even where no gradient is recorded
-    add_into: Rule | None = None  # adds the first input's gradient to a buffer, in place
+    # For an op that reads a part of its one input: that input's gradient from many uses at once,
+    # each given as (g, inputs, params). One at a time, each would cost as much as the whole input.
+    joint_rule: Rule | None = None
     as_written: "Op | None" = None  # what the author wrote, where this op is a safer route to it
 
     def __init__(
@@ -83,12 +86,27 @@ class Op:
         """The gradients of the wanted inputs. Ops whose rules share work override this."""
         return [self.vjp(index, g, out, *inputs, **params) for index in wanted]
 
+    @cached_property
+    def raw_rules(self) -> Sequence[Rule] | None:
+        """The rules in their fastest form for raw values, one per input. None stands for `vjps`."""
+        return None
+
     def jvp(self, tangents: Sequence[Any], out: Any, *inputs: Any, **params: Any) -> Any:
         """The output's tangent; an input's is None where it is zero.
 
         On `NotImplemented`, forward mode transposes the reverse rules.
         """
         return NotImplemented
+
+
+class Variadic(Op):
+    """An op on any number of inputs, all differentiable. A subclass defines `vjps`."""
+
+    def has_rule(self, index: int) -> bool:
+        return True
+
+    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+        return self.vjps([index], g, out, inputs, params)[0]
 
 
 def shape_of(x: Any) -> Shape:
@@ -100,8 +118,7 @@ def dtype_of(x: Any) -> np.dtype[Any]:
 
 
 def has_nan(x: Any) -> bool:
-    """Whether `x` may hold a NaN. A dot product is the cheapest pass that NumPy has."""
     if type(x) is np.ndarray:
-        flat = x.ravel("K")
-        x = flat.dot(flat)
+        # argmax stops at a NaN, and is the cheapest pass that NumPy has.
+        x = x.size and x.item(x.argmax()) if x.flags.c_contiguous else np.max(x, initial=0)
     return x != x

@@ -11,6 +11,8 @@ from tinygrad_bp.ops.elementwise import align_batched
 from tinygrad_bp.ops.linear import reshape, transpose
 from tinygrad_bp.ops.op import Op, Rule, has_nan
 
+_SMALL = 4096
+
 
 def swap(x: Any) -> Any:
     """The transpose of a matrix, or of each matrix in a stack."""
@@ -54,6 +56,8 @@ class Product(Op):
             name, forward, _left_rule, _right_rule, batch=self._batch, notation="{} @ {}"
         )
 
+        self.raw_rules = (_left_rule, _right_rule)
+
     def jvp(self, tangents: Sequence[Any], out: Any, *inputs: Any, **params: Any) -> Any:
         (a, b), (da, db) = inputs, tangents
         if da is None or db is None:
@@ -74,13 +78,14 @@ class Product(Op):
 
 
 def _matmul(a: Any, b: Any) -> Any:
-    ranks = getattr(a, "ndim", 0), getattr(b, "ndim", 0)
-    if ranks[1] == 2 and ranks[0] > 2:  # NumPy would call BLAS once per matrix
-        return np.matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
+    if getattr(b, "ndim", 0) == 2 and type(a) is np.ndarray:
+        if a.ndim == 2 and 1 < a.size < _SMALL and 1 < b.size < _SMALL:
+            return a.dot(b)  # a third of matmul's overhead
+        if a.ndim > 2:  # NumPy would call BLAS once per matrix
+            return np.matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
     return np.matmul(a, b)
 
 
-@np.errstate(invalid="ignore", over="ignore")
 def _chain_matmul(a: Any, b: Any) -> Any:
     result = _matmul(a, b)
     return _without_zero_terms(a, b) if has_nan(result) else result

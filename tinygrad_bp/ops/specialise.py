@@ -9,10 +9,12 @@ from tinygrad_bp.ops.arithmetic import add, chain, divide, multiply, negative, s
 from tinygrad_bp.ops.elementwise import Elementwise
 from tinygrad_bp.ops.expression import GRADIENT, INPUTS, OUT, Expression, steps
 from tinygrad_bp.ops.logic import greater, less
-from tinygrad_bp.ops.op import Rule
+from tinygrad_bp.ops.op import Rule, has_nan
 
-# `chain` becomes a bare product here: a caller that finds a NaN asks the general rule.
+# `chain` becomes a bare product here: where that gives a NaN, the general rule is asked.
 _OPERATORS = {add, subtract, multiply, divide, negative, chain, less, greater}
+
+ARRAYS, FLOATS, OPERANDS = "arrays", "floats", "arrays, numbers, nodes or symbols"
 
 
 class Specialised:
@@ -22,11 +24,15 @@ class Specialised:
         self.op = op
         self.inputs = INPUTS[: len(op.rules)]
         self.slopes = cache(self._slopes)
-        self.on_arrays = cache(self._on_arrays)
+        self.factors = cache(self._factors)
 
     def _slopes(self, arity: int) -> list[tuple[Any, ...]]:
         slopes = [rule and rule(OUT, *INPUTS[:arity]) for rule in self.op.rules]
         return [slope if isinstance(slope, tuple) else (slope,) for slope in slopes]
+
+    def _factors(self, index: int, arity: int) -> Rule:
+        """`f(out, *inputs)`: a slope's factors, on arrays, nodes or symbols."""
+        return python_function((OUT, *INPUTS[:arity]), [self.slopes(arity)[index]], on=OPERANDS)
 
     def _gradient(self, index: int) -> Any:
         gradient = GRADIENT
@@ -34,13 +40,31 @@ class Specialised:
             gradient = times(gradient, _inline(factor))
         return gradient
 
-    def _on_arrays(self, index: int) -> Rule:
-        """`f(g, out, *inputs)`: the gradient of one input."""
-        formula = getattr(self.op, "formula", OUT)
+    def on_arrays(self) -> list[Rule]:
+        """`f(g, out, *inputs)` for each input's gradient."""
+        return [self._array_rule(index) for index in range(len(INPUTS))]
+
+    def _array_rule(self, index: int) -> Rule:
+        if not self.op.has_rule(index):
+            return lambda g, out, *inputs: None
         gradient = self._gradient(index)
-        return python_function(
-            (GRADIENT, OUT, *self.inputs), [gradient], known={formula: OUT}, bare_products=True
-        )
+        if gradient is GRADIENT:
+            return lambda g, out, *inputs: g
+        arguments, known = (GRADIENT, OUT, *self.inputs), {getattr(self.op, "formula", OUT): OUT}
+        generated = python_function(arguments, [gradient], known=known, bare_products=True)
+        if all(step.op is not chain for step in steps([gradient])):
+            return generated
+
+        def rule(*args: Any) -> Any:
+            try:
+                result = generated(*args)
+                if not has_nan(result):
+                    return result
+            except ArithmeticError:  # among Python's own floats
+                pass
+            return self.op.vjp(index, *args)
+
+        return rule
 
     @cached_property
     def on_floats(self) -> tuple[Rule | None, ...]:
@@ -51,7 +75,7 @@ class Specialised:
                 (GRADIENT, OUT, *INPUTS[:2]),
                 [self._gradient(index) if index in wanted else 0.0 for index in (0, 1)],
                 known=known,
-                on_floats=True,
+                on=FLOATS,
                 bare_products=True,
             )
             if all(map(self.op.has_rule, wanted))
@@ -69,29 +93,36 @@ def python_function(
     arguments: Sequence[Expression],
     results: Sequence[Any],
     *,
+    on: str = ARRAYS,
     known: dict[Expression, Expression] | None = None,
-    on_floats: bool = False,
     bare_products: bool = False,
 ) -> Rule:
-    """Formulas as one function. `known` maps a formula to the argument that has its value."""
+    """Formulas as one function; a tuple of them gives a list.
+
+    `known` maps a formula to the argument that already has its value.
+    """
     names = {argument: f"x{number}" for number, argument in enumerate(arguments)}
     header = f"def generated({', '.join(names.values())}):"
     names |= {formula: names[argument] for formula, argument in (known or {}).items()}
-    order = steps(results, names)
-    uses = Counter(id(x) for step in order for x in step.inputs) + Counter(map(id, results))
+    formulas = [x for result in results for x in (result if type(result) is tuple else [result])]
+    order = steps(formulas, names)
+    uses = Counter(id(x) for step in order for x in step.inputs) + Counter(map(id, formulas))
     scope: dict[str, Any] = {"inf": float("inf"), "nan": float("nan")}
     lines = []
 
     def text(x: Any) -> str:
+        if type(x) is tuple:
+            return f"[{', '.join(map(text, x))}]"
         return names[x] if isinstance(x, Expression) else f"({x!r})"
 
     for number, step in enumerate(order):
         op, parts = step.op, list(map(text, step.inputs))
         assert isinstance(op, Elementwise)
-        if op in _OPERATORS and op.notation and (bare_products or op is not chain):
-            code = f"({op.notation.format(*parts)})"
+        if on != OPERANDS and op in _OPERATORS and (bare_products or op is not chain):
+            code = f"({str(op.notation).format(*parts)})"
         else:
-            scope[f"f{number}"] = (op.scalar or op.on_numbers) if on_floats else op.forward
+            functions = {ARRAYS: op.forward, FLOATS: op.scalar or op.on_numbers, OPERANDS: op}
+            scope[f"f{number}"] = functions[on]
             code = f"f{number}({', '.join(parts)})"
         # A temporary without a name is one that NumPy may overwrite in place.
         if uses[id(step)] == 1 and len(code) < 200:

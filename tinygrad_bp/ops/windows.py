@@ -12,7 +12,7 @@ from tinygrad_bp.ops.op import Shape
 def _windows(x: Any, size: Shape, step: Shape, dilation: Shape, writeable: bool = False) -> Any:
     spans = tuple((n - 1) * gap + 1 for n, gap in zip(size, dilation, strict=True))
     axes: Any = tuple(range(-len(size), 0))
-    every = sliding_window_view(x, spans, axes, writeable=writeable)
+    every: Any = sliding_window_view(x, spans, axes, writeable=writeable)
     return every[(..., *[slice(None, None, n) for n in (*step, *dilation)])]
 
 

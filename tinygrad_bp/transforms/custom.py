@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_bp.errors import ShapeError, UnsupportedError
 from tinygrad_bp.graph import Variable, operand
-from tinygrad_bp.ops import Op, shape_of
+from tinygrad_bp.ops import Op, chain, shape_of
 
 Function = Callable[..., Any]
 
@@ -38,7 +38,9 @@ class CustomOp(Op):
                 gradient = operand(rule(*[_own(x) for x in args], **params))
             except (TypeError, ValueError, AttributeError):
                 # The rule cannot take nodes, so it becomes an opaque op in its turn.
-                gradient = CustomOp(f"the rule of {self.name}", rule)(*args, **params)
+                name = f"the rule of {self.name}"
+                transposed = CustomOp(f"the transpose of {name}", partial(_transposed, rule))
+                gradient = CustomOp(name, rule, transposed)(*args, **params)
         have, want = shape_of(gradient), shape_of(inputs[index])
         fits = all(n in (1, m) for n, m in zip(want[::-1], have[::-1], strict=False))
         if len(have) < len(want) or not fits:
@@ -46,6 +48,16 @@ class CustomOp(Op):
                 f"rule {index + 1} of {self.name} gave shape {have} for an input of shape {want}"
             )
         return gradient
+
+
+def _transposed(rule: Function, tangent: Any, _: Any, g: Any, *args: Any, **params: Any) -> Any:
+    """A rule is linear in g, so trying each unit vector transposes it: forward mode needs that."""
+    result = np.zeros(np.shape(g), np.result_type(g))
+    for place in np.ndindex(result.shape):
+        unit = np.zeros_like(result)
+        unit[place] = 1
+        result[place] = np.sum(chain(tangent, _run(rule, unit[()], *args, **params)))
+    return result
 
 
 def _own(x: Any) -> Any:

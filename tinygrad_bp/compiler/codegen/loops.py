@@ -132,7 +132,7 @@ class LoopNest:
         results = []
         for store, total in zip(self.totals, totals, strict=True):
             combined = NATIVE[store.how](values[store.value].to(total.dtype), total)
-            if lanes.count < lanes.width and self.vector_axis in self.reduced:
+            if lanes.used < lanes.width and self.vector_axis in self.reduced:
                 combined = lanes.mask(self.function).select(combined, total)
             results.append(combined)
         return results

@@ -1,4 +1,4 @@
-"""Loads and stores of up to one vector, at any stride. None touches a lane past `count`."""
+"""Loads and stores of up to one vector, at any stride. None touches an unused lane."""
 
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ _BYTE = np.dtype(np.uint8)
 
 class Lanes(NamedTuple):
     width: int  # a power of two
-    count: int  # how many are in use
+    used: int
 
     def mask(self, builder: Builder) -> Val:
-        return builder.integers([lane < self.count for lane in range(self.width)], BOOL)
+        return builder.integers([lane < self.used for lane in range(self.width)], BOOL)
 
 
 ONE = Lanes(1, 1)

@@ -117,7 +117,7 @@ class TiledProduct:
         def add_terms(k: Any, sums: Sequence[Val]) -> list[Val]:
             rights, lefts = right.at(dot([k], [step])), left.at(dot([k], [depth_step]))
             ys = [rights.at(j * self.width).load(lanes) for j, lanes in enumerate(vectors)]
-            results = []
+            results: list[Val] = []
             for i in range(self.height):
                 x = lefts.at(i * row_step).load()
                 spread = {width: x.splat(width) for width in {y.lanes for y in ys}}
@@ -170,10 +170,10 @@ class TiledProduct:
         if down != 1 or across in (0, 1):
             function.loop(0, self.depth, copy_row)
             return packed
-        full = sum(lanes.count == width for lanes in vectors)
+        full = sum(lanes.used == width for lanes in vectors)
         function.loop(0, full, lambda j, _: transpose_strip(j, width))
         if full < len(vectors):
-            transpose_strip(full, vectors[-1].count)
+            transpose_strip(full, vectors[-1].used)
         return packed
 
 

@@ -19,11 +19,11 @@ from tinygrad_bp.compiler.planning.lowering import (
     ADD_ROWS,
     FAIL_IF,
     REDUCTIONS,
-    SCALAR_TABLE,
     TAKE_ROWS,
     VIEWS,
     Lowering,
 )
+from tinygrad_bp.compiler.planning.scalar_table import SCALAR_TABLE
 from tinygrad_bp.compiler.planning.terms import Term
 from tinygrad_bp.compiler.program import INPUT, LITERAL
 
@@ -69,9 +69,10 @@ class Fusion:
     def _pass_back(self, targets: dict[Term, View], order: list[Term]) -> dict[Term, View]:
         """Let what becomes an output be computed in the output's own memory."""
         for term in reversed(order):
-            if term in targets and term.args and (source := term.args[0]) not in targets:
-                if term.op is ops.reshape or (term.op in (ADD_AT, ops.put) and self._owns(source)):
-                    targets[source] = dense(targets[term].buffer, source.shape)
+            writes_over = term.op in (ADD_AT, ops.put) and self._owns(term.args[0])
+            if term in targets and (writes_over or term.op is ops.reshape):
+                source = term.args[0]
+                targets.setdefault(source, dense(targets[term].buffer, source.shape))
         return targets
 
     def _owns(self, term: Term) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import ops
+from tinygrad_bp.compiler.planning.scalar_table import SCALAR_TABLE, tabulate
 from tinygrad_bp.compiler.planning.terms import BOOL, NoNativeForm, Term, Terms
 from tinygrad_bp.compiler.program import INPUT, LITERAL, Program, Step
 from tinygrad_bp.ops import Elementwise, Op
@@ -25,7 +26,6 @@ ADD_AT = _internal("add_at")  # (x, part): x with `part` added at params["key"]
 TAKE_ROWS = _internal("take_rows")  # (x, rows)
 ADD_ROWS = _internal("add_rows")  # (part, rows): zeros with `part` added at those rows
 FAIL_IF = _internal("fail_if")  # (flag,): raises params["error"](params["message"])
-SCALAR_TABLE = _internal("scalar_table")  # see scalar_table.py
 
 VIEWS = (ops.reshape, ops.transpose, ops.broadcast_to, ops.index, ops.windows)
 REDUCTIONS = (ops.reduce_sum, ops.reduce_max, ops.reduce_min)
@@ -38,6 +38,7 @@ BLAS_FROM = 2**31
 class Lowering(Terms):
     def __init__(self, program: Program) -> None:
         super().__init__()
+        program = tabulate(program)
         self.checks: list[Term] = []
         terms: list[Term] = []
         for step in program.steps:
@@ -68,9 +69,9 @@ class Lowering(Terms):
             return self.make(op, args, shape, dtype, **params)
         if 0 in shape or not all(x.size for x in args) or (dtype.kind, dtype.itemsize) == ("f", 2):
             raise NoNativeForm
-        if op is ops.add and args[0].shape == args[1].shape and args[0].dtype == args[1].dtype:
-            if (total := self._add_embedded(*args)) is not None:
-                return total
+        alike = op is ops.add and all((x.shape, x.dtype) == (shape, dtype) for x in args)
+        if alike and (total := self._add_embedded(*args)) is not None:
+            return total
         if isinstance(op, Elementwise):
             result = self.apply(op, args, _computing_dtype(step, sources))
             return self.broadcast(self.cast(result, dtype), shape)
@@ -82,6 +83,13 @@ class Lowering(Terms):
             return self.broadcast(args[0], shape)
         if op in VIEWS or op is TAKE_ROWS:
             return self.make(op, args, shape, dtype, **params)
+        if op is ops.assemble:
+            total = self.broadcast(self.literal(0, dtype), shape)
+            for part, key in zip(args, params["keys"], strict=True):
+                total = self.make(ADD_AT, (total, self.cast(part, dtype)), shape, dtype, key=key)
+            return total
+        if op is ops.put and not np.broadcast_to(0, shape)[params["key"]].size:
+            return args[0]
         if op in _COPIES and (dtype.kind == "f" or op is not ops.overlap_add):
             return self.make(op, [self.cast(x, dtype) for x in args], shape, dtype, **params)
         if op in REDUCTIONS and dtype.kind != "b":

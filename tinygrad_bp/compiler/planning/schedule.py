@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tinygrad_bp.compiler.planning.kernels import Instruction, Kernel, Store
 from tinygrad_bp.compiler.planning.layout import Buffer, View, dense
-from tinygrad_bp.compiler.planning.lowering import SCALAR_TABLE
+from tinygrad_bp.compiler.planning.scalar_table import SCALAR_TABLE
 
 ALIGNMENT = 64
 

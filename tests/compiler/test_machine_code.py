@@ -1,0 +1,149 @@
+"""Kernels for each vector width and every tail length, between guard zones."""
+
+import platform
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tinygrad_bp as bp
+from tinygrad_bp import ops
+from tinygrad_bp.compiler.codegen import engine
+from tinygrad_bp.compiler.executable import Executable, Frame
+from tinygrad_bp.compiler.trace import pure_trace
+
+GUARD, POISON = 256, 0xFF  # as floats, the poison is NaN: a stray read shows in the result
+MACHINES = {"host": engine.host()}
+if platform.machine() in ("x86_64", "AMD64"):
+    MACHINES["baseline"] = engine.machine_with("x86-64", "")
+    if "+avx2" in engine.host().features:
+        MACHINES["avx2"] = engine.machine_with("haswell", "+avx2")
+every_machine = pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
+both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def run_guarded(function, arrays, machine):
+    trace = pure_trace(lambda xs: function(*xs), arrays, [], gradients=True)
+    program = trace.program
+    executable = Executable(program, machine, GUARD)
+    results = [np.zeros(*program.steps[step][3:5]) for step in program.outputs]
+    zones, placed = [], []
+    for array in [*arrays, np.empty(0), *trace.constants.values(), *results]:
+        zones.append(np.full(array.nbytes + 2 * GUARD, POISON, np.uint8))
+        placed.append(zones[-1][GUARD:-GUARD].view(array.dtype).reshape(array.shape))
+        placed[-1][...] = array
+    frame = Frame(executable)
+    frame.scratch[:] = POISON
+    executable.idle.append(frame)
+    executable(tuple(placed))
+
+    assert all((zone[:GUARD] == POISON).all() and (zone[-GUARD:] == POISON).all() for zone in zones)
+    for buffer in {view.buffer for views in executable.uses for view in views}:
+        if buffer.slot is None:
+            frame.scratch[buffer.address :][: buffer.size * buffer.dtype.itemsize] = POISON
+    assert (frame.scratch == POISON).all()
+    for array, copy in zip(arrays, placed, strict=False):
+        np.testing.assert_array_equal(array, copy)
+    return placed[-len(results) :]
+
+
+def assert_compiles_right(function, arrays, machine):
+    tolerance = 1e-4 if arrays[0].dtype == np.float32 else 1e-12
+    for ours, numpys in zip(run_guarded(function, arrays, machine), function(*arrays), strict=True):
+        assert_allclose(ours, numpys, tolerance, tolerance * max(np.abs(numpys).max(), 1))
+
+
+def normal(dtype, *shapes):
+    random = np.random.default_rng(0)
+    return [random.normal(size=shape).astype(dtype) for shape in shapes]
+
+
+@every_machine
+@both_dtypes
+def test_loops_with_every_tail(machine, dtype):
+    width = machine.vector_bytes // np.dtype(dtype).itemsize
+
+    def function(*arrays):
+        kinds = [
+            lambda x: x * x[0] > 0,
+            lambda x: x.sum(1),
+            lambda x: x.max(0),
+            lambda x: x[::-1].T * 2,
+        ]
+        return [kind(x) for x in arrays for kind in kinds]
+
+    shapes = [(3, n) for n in [*range(1, 2 * width + 1), 8 * width + 3]]
+    assert_compiles_right(function, normal(dtype, *shapes), machine)
+
+
+@every_machine
+@both_dtypes
+def test_products_with_every_tail(machine, dtype):
+    width = machine.vector_bytes // np.dtype(dtype).itemsize
+
+    def function(a, *others):
+        products = [a[: 2 + b.shape[1] % 12] @ b + 1 for b in others]
+        return [*products, others[-1].T @ a.T, a @ a.T, ops.chain_matmul(a.T, a)]
+
+    shapes = [(5, n) for n in [*range(2, width + 2), 3 * width - 1, 9 * width + 2]]
+    assert_compiles_right(function, normal(dtype, (19, 5), *shapes), machine)
+
+
+@every_machine
+def test_shared_work_and_moved_entries(machine):
+    def function(a, b, stack):
+        def picked(x):
+            windows = ops.windows(x, size=(3, 2), step=(2, 1), dilation=(1, 2))
+            return (x[np.array([3, 0, 3])] ** 2).sum() + (windows**2).sum() + x[1:, ::3].sum()
+
+        return (
+            np.tanh(a @ b.T),
+            (a.T @ a).sum(0),
+            stack @ stack.mT,
+            bp.grad(picked)(a),
+            np.exp(a).sum(),
+        )
+
+    assert_compiles_right(function, normal(np.float32, (301, 155), (83, 155), (7, 33, 40)), machine)
+
+
+def test_a_long_float32_sum_keeps_its_accuracy():
+    assert bp.jit(np.sum)(np.full(4_000_000, 0.1, np.float32)) == pytest.approx(4e5, rel=2e-5)
+
+
+ULPS = {
+    "exp": 1.5,
+    "expm1": 2.5,
+    "log": 1.5,
+    "log1p": 2,
+    "tanh": 3,
+    "sech2": 6,
+    "sin": 1,
+    "sqrt": 0.5,
+}
+
+
+@every_machine
+@both_dtypes
+@pytest.mark.parametrize("name", ULPS)
+def test_functions_are_accurate_over_their_whole_range(machine, dtype, name):
+    info, random = np.finfo(dtype), np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        any_bits = random.integers(256, size=20_000 * info.bits // 8, dtype=np.uint8).view(dtype)
+        edge = np.log(info.max)
+        spans = [(-2, 2), (-20, 20), (-1.3 * edge, 1.1 * edge)]
+        special = np.array(
+            [0, 1, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, edge]
+        )
+        parts = [any_bits, special, -special, *[random.uniform(*span, 20_000) for span in spans]]
+        x = np.concatenate(parts).astype(dtype)
+        op = ops.PRIMITIVES[name]
+        (ours,) = run_guarded(lambda v: [op(v)], [x], machine)
+        if np.finfo(np.longdouble).eps >= info.eps:
+            pytest.skip("this platform has no wider float to compare with")
+        exact = op.forward(x.astype(np.longdouble))
+        rounded = exact.astype(dtype)
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(ours[~finite], rounded[~finite])
+        spacing = np.spacing(np.minimum(np.abs(rounded[finite]), info.max / 2 * 1.5))
+        assert (np.abs(ours[finite] - exact[finite]) / spacing).max() <= ULPS[name]
