@@ -84,6 +84,7 @@ CASES = [
     ("sp.erf(x)", [0, 20, 1e200], np.array([1, math.exp(-400), 0]) * 2 / math.sqrt(math.pi)),
     ("sp.log_ndtr(x)", [-1e8, 50], [1e8, 0]),
     ("sp.erfcx(x)", 1e8, -1e-16 / math.sqrt(math.pi)),
+    ("np.log(sp.i0e(x)) + x", 1e12, 1),
     ("sp.logit(x)", [1e-300, 0.5], [1e300, 4]),
     ("sp.log_expit(x)", [-900, 50], [1, math.exp(-50)]),
     # Zeros, poles and entries that are left out.
@@ -195,6 +196,35 @@ def test_reported_in_other_libraries(case):
         assert_matches(value, case["value"], "value")
         for name, expected in case["gradients"].items():
             assert_matches(found[name], expected, name)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("expression", "point", "expected"),
+    [
+        ("la.norm(x)", [3e30, 4e30], [0.6, 0.8]),
+        ("la.norm(x)", [3e-30, 4e-30], [0.6, 0.8]),
+        ("np.std(x)", [0.1] * 1001, [0] * 1001),
+        ("np.std(x)", [1e4 + 0.25, 1e4 - 0.25], [0.5, -0.5]),
+        ("np.arcsinh(x) + np.arctan(x)", [1e30], [1e-30]),
+        ("bp.softmax(x)[0]", [25, 0], [math.exp(-25), -math.exp(-25)]),
+        ("bp.gelu(x) + bp.gelu(x, True)", [-1e30, 1e30], [0, 2]),
+        ("la.det(x)", [[2, 6], [1, 3]], [[3, -1], [-6, 2]]),
+        ("la.eigvalsh(x) + la.svdvals(x)", eye, 2 * eye),
+    ],
+)
+def test_float32(expression, point, expected):
+    gradient = bp.grad(summed(expression))
+    for run in (gradient, bp.jit(gradient)):
+        found = run(np.array(point, np.float32))
+        assert found.dtype == np.float32
+        assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("expression", ["la.norm(x, axis=0)", "np.std(x, 0)", "la.eigvalsh(x)"])
+def test_a_finite_gradient_is_no_anomaly(expression):
+    with bp.detect_anomaly():
+        assert np.isfinite(bp.grad(summed(expression))(np.diag([1.0, 0, 0]))).all()
 
 
 def test_second_derivatives_at_zeros_and_ties():

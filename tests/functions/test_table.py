@@ -83,6 +83,8 @@ def calls_in(line):
 
 
 CALLS = [call for line in LINES for call in calls_in(line)]
+if not hasattr(np, "matvec"):  # before NumPy 2.2
+    CALLS = [call for call in CALLS if not re.search("matvec|vecmat", call.text)]
 TRACEABLE = [call for call in CALLS if call.note != "eager"]
 
 

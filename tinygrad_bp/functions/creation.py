@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import ops
+from tinygrad_bp.errors import ShapeError
 from tinygrad_bp.functions.arguments import array, composed, floating, reshaped, typed
 from tinygrad_bp.functions.joining import arrays_of
 from tinygrad_bp.graph import Tensor, implements
@@ -112,5 +113,7 @@ def meshgrid(
 
 @composed("vander")
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    if x.ndim != 1:
+        raise ShapeError(f"np.vander takes a vector, not shape {x.shape}")
     powers = np.arange(len(x) if N is None else N, dtype=np.promote_types(x.dtype, int))
     return reshaped(x, (len(x), 1)) ** (powers if increasing else powers[::-1])

@@ -13,7 +13,7 @@ from tinygrad_bp.ops import Composite, dtype_of, isinf, isnan, where
 from tinygrad_bp.ops.error_function import polynomial
 
 for _name, _op in ops.PRIMITIVES.items():
-    if isinstance(_op, ops.Elementwise) and isinstance(getattr(np, _name, None), np.ufunc):
+    if isinstance(_op, ops.Elementwise) and isinstance(vars(np).get(_name), np.ufunc):
         implements(_name)(_op)
 
 

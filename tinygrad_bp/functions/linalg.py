@@ -146,7 +146,8 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-1
 @implements("linalg.matrix_rank")
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     a = constant(floating(A))
-    values = svd(a if a.ndim > 1 else reshaped(a, (1, a.size)), False, False, hermitian)
+    a = a if a.ndim > 1 else reshaped(a, (1, a.size))
+    values = svd(a, False, False, hermitian)
     if tol is not None:
         return np.count_nonzero(values > np.expand_dims(tol, -1), -1)
     return np.count_nonzero(_significant(values, _noise_level(a) if rtol is None else rtol), -1)
@@ -154,7 +155,11 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 
 @implements("linalg.lstsq")
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, ...]:
-    a, b = _matrices(a), floating(b)
+    a, b = floating(a), floating(b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
+        raise LinAlgError(
+            f"lstsq needs a matrix and as many rows of b, not {a.shape} and {b.shape}"
+        )
     if rcond is None or rcond < 0:
         rcond = _noise_level(a) if rcond is None else float(np.finfo(a.dtype).eps)
     x, rank = pinv(a, rcond) @ b, matrix_rank(a, rtol=rcond)

@@ -31,6 +31,8 @@ def _scale(peak: Any, smallest: Any, limit: Any) -> Any:
 
 _SCALE = Composite("scale", _scale)
 _SAFE_TO_SQUARE = 1e12
+# Flat at 0, so that no gradient on the way is infinite.
+_ROOT = Composite("sqrt", lambda x: where(x == 0, 0, ops.sqrt(x)), display=lambda out, x: 0.5 / out)
 
 
 def _scaled(x: Any, axes: Axes, keepdims: bool, limit: float, by: Any = max_) -> tuple[Any, Any]:
@@ -46,7 +48,7 @@ def euclidean(x: Any, axes: Axes, keepdims: bool, divisor: Any = None) -> Any:
     """√(Σ x² / divisor), with slope 0 at the origin."""
     x, scale = _scaled(x, axes, keepdims, _SAFE_TO_SQUARE)
     squares = sum_(ops.square(x), axes, keepdims=keepdims)
-    return ops.sqrt(squares if divisor is None else squares / divisor) * scale
+    return _ROOT(squares if divisor is None else squares / divisor) * scale
 
 
 _POWER = Composite("power", lambda x, y: x**y)  # 0 to a negative power is no cause for a warning

@@ -95,11 +95,11 @@ def _sampled_slope(f: Any, spacing: Any, order: int) -> Any:
 @composed("trapezoid")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = array(y)
-    axis = normalize_axis_index(axis, y.ndim)
+    own = normalize_axis_index(axis, y.ndim)
     if x is not None and (x := array(x)).ndim == 1:
-        x = reshaped(x, [x.size if i == axis else 1 for i in range(y.ndim)])
-    steps = operand(dx) if x is None else diff(x, axis=axis - y.ndim)
-    return np.sum(steps * (sliced(y, axis, 1) + sliced(y, axis, 0, -1)) / 2, axis - y.ndim)
+        x = reshaped(x, [x.size if i == own else 1 for i in range(y.ndim)])
+    steps = operand(dx) if x is None else diff(x, axis=axis)
+    return np.sum(steps * (sliced(y, own, 1) + sliced(y, own, 0, -1)) / 2, axis)
 
 
 _RISE_OVER_RUN = Composite("divide", lambda rise, run: rise / run)  # quiet where knots coincide

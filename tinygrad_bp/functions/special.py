@@ -9,7 +9,7 @@ from tinygrad_bp.errors import UnsupportedError
 from tinygrad_bp.functions.activations import NORMAL_CDF, SOFTPLUS
 from tinygrad_bp.functions.elementwise import composite
 from tinygrad_bp.graph import implements, operand
-from tinygrad_bp.ops import chain, isnan, log, log1p, where
+from tinygrad_bp.ops import chain, log, log1p, where
 from tinygrad_bp.ops.special import SPECIAL
 
 
@@ -29,8 +29,8 @@ for _name, _op in SPECIAL.items():
     implements(_name)(partial(_guarded, _op))
 for _alias, _name in {"digamma": "psi", "_zeta": "zeta", "yn": "yv", "kn": "kv"}.items():
     implements(_alias)(partial(_guarded, SPECIAL[_name]))
-for _name in ("j0", "j1", "y0", "y1", "i0", "i1", "k0", "k1", "i0e", "i1e", "k0e", "k1e"):
-    implements(_name)(partial(SPECIAL[f"{_name[0]}v{_name[2:]}"], int(_name[1])))
+for _name in ("j0", "j1", "y0", "y1", "i0", "i1", "k0", "k1"):
+    implements(_name)(partial(SPECIAL[f"{_name[0]}v"], int(_name[1])))
 implements("erf")(ops.erf)
 implements("erfc")(ops.erfc)
 
@@ -41,9 +41,14 @@ def _logit(p: Any) -> Any:
     return where(abs(centred) < 0.5, log1p(centred) - log1p(-centred), log(p) - log1p(-p))
 
 
+def _weighted(x: Any, logarithm: Any, y: Any) -> Any:
+    """x times a logarithm of y. It is 0 where x is, unless y is NaN."""
+    return where(ops.logical_and(x == 0, y == y), chain(x, logarithm), x * logarithm)
+
+
 def _rel_entr(x: Any, y: Any) -> Any:
     outside = ops.logical_or(x < 0, y < 0)
-    return where(outside, math.inf, chain(x, log(x / y)))
+    return where(outside, math.inf, _weighted(x, log(x / y), y))
 
 
 def _huber(delta: Any, r: Any) -> Any:
@@ -55,8 +60,8 @@ def _huber(delta: Any, r: Any) -> Any:
 composite("logit", _logit, display=lambda out, p: 1 / (p * (1 - p)))
 composite("log_expit", lambda x: -SOFTPLUS(-x))
 implements("ndtr")(NORMAL_CDF)
-composite("xlogy", lambda x, y: where(isnan(y), y, chain(x, log(y))))
-composite("xlog1py", lambda x, y: where(isnan(y), y, chain(x, log1p(y))))
+composite("xlogy", lambda x, y: _weighted(x, log(y), y))
+composite("xlog1py", lambda x, y: _weighted(x, log1p(y), y))
 composite("entr", lambda x: where(x < 0, -math.inf, -chain(x, log(x))))
 composite("rel_entr", _rel_entr)
 composite("kl_div", lambda x, y: _rel_entr(x, y) - x + y)

@@ -34,7 +34,7 @@ def _factor_rule(g: Any, out: Any, packed: Any, start: int, shape: Shape) -> Any
     size = math.prod(shape)
     entries = reshape(g, shape=(*packed.shape[:-1], size))
     mark = np.zeros(packed.shape[-1], packed.dtype)
-    mark[-1] = 1 if len(shape) == 2 else -np.inf
+    mark[-1] = 1 if len(shape) == 2 else -1e9
     return embed(entries, key=(..., slice(start, start + size)), shape=packed.shape) + mark
 
 

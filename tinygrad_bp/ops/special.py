@@ -90,3 +90,12 @@ ive: Elementwise = _special(
 kve: Elementwise = _special(
     "kve", None, lambda out, v, x: out - (kve(v - 1, x) + kve(v + 1, x)) / 2
 )
+
+# These stay finite far beyond the range of `ive` and `kve`.
+i0e: Elementwise = _special("i0e", lambda out, x: i1e(x) - sign(x) * out)
+i1e: Elementwise = _special(
+    "i1e",
+    lambda out, x: where(abs(x) < 1, (i0e(x) + ive(2, x)) / 2, i0e(x) - out / x) - sign(x) * out,
+)
+k0e: Elementwise = _special("k0e", lambda out, x: out - k1e(x))
+k1e: Elementwise = _special("k1e", lambda out, x: out - k0e(x) - out / x)
