@@ -134,3 +134,9 @@ def test_a_recurrent_network_that_forgets_the_next_step():
 
     assert bp.compare(loss, backward(None)).ok
     assert blamed(bp.compare(loss, backward(1))) == {"h1": "the path through h2 is missing"}
+
+
+def test_a_near_miss_says_how_near():
+    p = Value(0.3)
+    report = bp.compare(np.log(p), {p: 1 / (p.data + 3e-8)})
+    assert report.claims[0].mistake == "it is right to only about 7 digits"

@@ -111,3 +111,9 @@ def test_unusable_requests_name_the_cause():
         bp.gradcheck(np.sqrt, 0.0)
     with pytest.raises(TypeError, match="numbers to try"):
         bp.gradcheck(np.sin)
+
+
+def test_a_rule_may_cancel_where_the_function_does_not():
+    assert bp.gradcheck(lambda x: np.linalg.qr(x)[1], np.random.default_rng(1).random((4, 4))).ok
+    op = bp.primitive(lambda x: np.log1p(np.exp(-x)), lambda g, out, x: g * (logistic(x) - 1))
+    assert bp.gradcheck(op, 30.0).ok

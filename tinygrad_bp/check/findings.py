@@ -32,6 +32,9 @@ def mistake(judge: Judge, node: Node, explanations: Iterable[str], may_be_luck: 
     if first is None:
         if shape_of(hand) != shape_of(true):
             return f"it has shape {shape_of(hand)} where {shape_of(true)} belongs"
+        gap = np.max(np.abs(hand - true)) / np.max(np.abs(true))
+        if np.allclose(hand, true, rtol=1e-4, atol=0):  # as with an epsilon, or lost precision
+            return f"it is right to only about {-np.log10(gap):.0f} digits"
         return UNEXPLAINED
     if may_be_luck and first != WRONG_SIGN and are_round_numbers(hand, true):
         for other in islice(sentences, 5):

@@ -14,6 +14,8 @@ from tinygrad_bp.check.report import Claim, Report
 from tinygrad_bp.check.wording import listed
 from tinygrad_bp.errors import ShapeError, UnsupportedError
 
+RULE_ROUNDINGS = 16
+
 
 @np.errstate(all="ignore")
 def gradcheck(f: Callable[..., Any], *args: Any) -> Report:
@@ -57,6 +59,10 @@ class _Slopes:
     def _differ(self, factor: float = 1) -> Any:
         allowed = abs(factor) * (MARGIN * self.errors + self.subject.relative * np.abs(self.slopes))
         gaps = np.abs(self.autodiff - factor * self.slopes)
+        # A rule's own terms may cancel. That can blur a slope or a zero, but not turn one round.
+        largest = np.max(np.abs(self.autodiff), where=np.isfinite(self.autodiff), initial=1)
+        blur = RULE_ROUNDINGS * float(self.subject.precision.eps) * largest
+        allowed += np.where(self.slopes == 0, blur, np.minimum(blur, np.abs(self.slopes) / 10))
         return ~(gaps <= allowed) & np.isfinite(self.errors)
 
     def claim(self) -> Claim:

@@ -55,7 +55,7 @@ class Subject:
         given = [arguments.leaves[number].given for number in point]
         is_single = any(dtype_of(x) == np.float32 for x in (*given, *self.outputs))
         self.relative = RELATIVE_SINGLE if is_single else RELATIVE
-        self.tiny = float(np.finfo(np.float32 if is_single else np.float64).tiny)
+        self.precision = np.finfo(np.float32 if is_single else np.float64)
         gives_single = any(dtype_of(x) == np.float32 for x in self.outputs)
         self.eps = float(np.finfo(np.float32 if gives_single else np.float64).eps)
 
@@ -133,7 +133,7 @@ class Subject:
         def rounding() -> Any:
             terms = np.abs(self.weights * self.values)
             sizes = np.hypot.reduce(terms * moved, axis=1) + terms.max(axis=1)
-            return self.eps * sizes / 2 + self.tiny
+            return self.eps * sizes / 2 + float(self.precision.tiny)
 
         # Mostly one step settles it, as two numbers do not agree to many digits by chance.
         step = (size or 1) * self.eps ** (1 / 3)

@@ -142,7 +142,9 @@ class Search:
             rest = self.step.without(edge)
             if rest is None or shape_of(rest) != shape_of(self.hand):
                 continue
-            if constant := self._constant(self.step.expected - rest, rest):
+            constant = self._constant(self.step.expected - rest, rest)
+            # With round numbers, some extra factor on some path always fits.
+            if constant and not (self.is_round and "extra" in constant):
                 yield f"on the path through {self.names.path(edge)}, {constant}"
 
     def _extra_term(self) -> Iterator[str]:
