@@ -1,11 +1,13 @@
 """`Module`: an object whose attributes hold the parameters of its `forward` function."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from tinygrad_bp.graph import Variable, mark_group
+from tinygrad_bp import ops
+from tinygrad_bp.graph import NEEDS_GRAD, Node, Variable, mark_group
 from tinygrad_bp.nn.state import State, copy_state, load_state
 
 
@@ -68,7 +70,28 @@ class Module:
 
 def named_leaves(root: Any) -> list[tuple[str, Any]]:
     """The variables in a module or container, without results that `forward` kept there."""
-    return [(name, x) for name, x in _members(root) if isinstance(x, Variable) and not x.node.op]
+    found = [(name, x) for name, x in _members(root) if isinstance(x, Variable)]
+    leaves = [(name, x) for name, x in found if x.node.op is None]
+    if len(leaves) < len(found):
+        nodes = {x.node for _, x in leaves}
+        for name, x in found:
+            if (source := _scaled_leaf(x.node)) is not None and source not in nodes:
+                warnings.warn(
+                    f"{name} is the result of an op, so it is neither trained nor saved. For a "
+                    "parameter, write Tensor(0.1 * array), not 0.1 * Tensor(array).",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
+    return leaves
+
+
+def _scaled_leaf(node: Node) -> Node | None:
+    """The trainable leaf that `node` multiplies or divides by a plain number, if it does."""
+    if node.op is ops.multiply or node.op is ops.divide:
+        sources = [source for source in node.inputs if source is not None]
+        if len(sources) == 1 and sources[0].op is None and sources[0].flags == NEEDS_GRAD:
+            return sources[0]
+    return None
 
 
 def _members(root: Any) -> Iterator[tuple[str, Any]]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from tinygrad_bp import ops
-from tinygrad_bp.graph import gradient_of
+from tinygrad_bp.graph import gradient_of, has_gradient
 from tinygrad_bp.optim.optimizer import in_range, parameter_list
+from tinygrad_bp.optim.reuse import require_fresh
 
 
 def clip_grad_norm(params: Iterable[Any], max_norm: float) -> Any:
@@ -13,7 +14,9 @@ def clip_grad_norm(params: Iterable[Any], max_norm: float) -> Any:
 
     Returns their length before clipping.
     """
-    pairs = [(p, g) for p in parameter_list(params) if (g := gradient_of(p)) is not None]
+    pairs = [(p, gradient_of(p)) for p in parameter_list(params) if has_gradient(p)]
+    if pairs:
+        require_fresh(pairs[-1][0])  # once the gradients are replaced, step() cannot tell
     norm = sum(_sum_of_squares(gradient) for _, gradient in pairs) ** 0.5
     scale = ops.minimum(in_range("max_norm", max_norm) / (norm + 1e-6), 1.0)
     for parameter, gradient in pairs:

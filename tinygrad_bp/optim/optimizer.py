@@ -7,8 +7,17 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.errors import GraphError
-from tinygrad_bp.graph import Tensor, Value, Variable, gradient_of, replace_value, value_of
+from tinygrad_bp.graph import (
+    Tensor,
+    Value,
+    Variable,
+    gradient_of,
+    has_gradient,
+    replace_value,
+    value_of,
+)
 from tinygrad_bp.nn.state import State, copy_state, fitting_values
+from tinygrad_bp.optim.reuse import require_fresh
 
 
 class Optimizer:
@@ -25,6 +34,7 @@ class Optimizer:
         self.state: list[dict[str, Any]] = [{} for _ in self.params]
         self._lr = Value.constant(0.0)
         self.lr = lr
+        self._last_applied = Value.constant(0.0)
         # `fit` counts here, so that a resumed run goes on to the shuffles that were still to come.
         self.epochs_done = Value.constant(0.0)
 
@@ -56,18 +66,21 @@ class Optimizer:
 
     def step(self) -> None:
         """Move each parameter that has a gradient."""
-        lr, moved = value_of(self._lr), False
-        for parameter, state in zip(self.params, self.state, strict=True):
-            gradient = gradient_of(parameter)
-            if gradient is not None and parameter.requires_grad:
-                replace_value(parameter, self.update(value_of(parameter), gradient, lr, state))
-                moved = True
-        if not moved:
+        for witness in reversed(self.params):
+            if has_gradient(witness) and witness.requires_grad:
+                break
+        else:
             raise GraphError(
                 "step() found no gradient on any of this optimizer's parameters. Call "
                 "loss.backward() after zero_grad() and before step(), and build the optimizer on "
                 "the parameters of the model that computes the loss."
             )
+        require_fresh(witness, self._last_applied)
+        lr = value_of(self._lr)
+        for parameter, state in zip(self.params, self.state, strict=True):
+            gradient = gradient_of(parameter)
+            if gradient is not None and parameter.requires_grad:
+                replace_value(parameter, self.update(value_of(parameter), gradient, lr, state))
 
     def named_variables(self) -> list[tuple[str, Any]]:
         """Everything that training changes here, apart from the parameters."""

@@ -1,4 +1,7 @@
-"""The update rules."""
+"""The update rules.
+
+The new array stands first in each sum, as in `gradient * -lr + value`, where NumPy reuses it.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -44,7 +47,7 @@ class SGD(Optimizer):
             velocity = momentum * value_of(state["velocity"]) + gradient
             replace_value(state["velocity"], velocity)
             gradient = gradient + momentum * velocity if self.nesterov else velocity
-        return value - lr * gradient
+        return gradient * -lr + value
 
 
 class Adam(Optimizer):
@@ -72,7 +75,7 @@ class Adam(Optimizer):
     def update(self, value: Any, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
         if self.weight_decay:
             gradient = gradient + self.weight_decay * value
-        return value - self._change(gradient, lr, state)
+        return self._change(gradient, lr, state) + value
 
     def _change(self, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
         first, second = self.betas
@@ -81,7 +84,7 @@ class Adam(Optimizer):
         # The bias correction 1 − βᵗ is the same running average, taken of the constant 1.
         rate = lr / _average(state["mean_correction"], 1.0, first)
         scale = 1 / _average(state["square_correction"], 1.0, second)
-        return rate * mean / (ops.sqrt(scale * square) + self.eps)
+        return mean * -rate / (ops.sqrt(scale * square) + self.eps)
 
 
 class AdamW(Adam):
@@ -98,7 +101,7 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay)
 
     def update(self, value: Any, gradient: Any, lr: Any, state: dict[str, Any]) -> Any:
-        return value * (1 - lr * self.weight_decay) - self._change(gradient, lr, state)
+        return self._change(gradient, lr, state) + value * (1 - lr * self.weight_decay)
 
 
 def _average(running: Any, sample: Any, decay: float) -> Any:
