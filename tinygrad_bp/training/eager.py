@@ -11,6 +11,8 @@ from tinygrad_bp.training.data import Array, first_not_finite
 
 Step = Callable[..., Any]
 
+NOT_FINITE = "the loss or an updated value turned NaN or infinite"
+
 
 class Snapshot:
     """The values that some variables had. Nothing is copied until one is written in place."""
@@ -28,7 +30,10 @@ class Snapshot:
 
 @np.errstate(all="ignore")
 def whole_step(step: Step, batch: Sequence[Any], variables: Sequence[Any], number: int) -> float:
-    """The step's loss. If it fails, is interrupted or gives a NaN, `variables` stay as before."""
+    """The step's loss. If it fails, is interrupted or gives a NaN, `variables` stay as before.
+
+    A step without variables only measures, and its loss may be anything.
+    """
     before = Snapshot(variables)
     try:
         loss = step(*batch)
@@ -36,7 +41,7 @@ def whole_step(step: Step, batch: Sequence[Any], variables: Sequence[Any], numbe
         if variables and any(
             first_not_finite(x) is not None for x in (loss, *before.changed_values())
         ):
-            raise AnomalyError("the loss or an updated value is NaN or infinite")
+            raise AnomalyError(NOT_FINITE)
     except BaseException as error:
         before.restore()
         if isinstance(error, AnomalyError):

@@ -1,13 +1,16 @@
 """`fit`: the loop over epochs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from tinygrad_bp.errors import AnomalyError
-from tinygrad_bp.graph import current_mode
+import numpy as np
+
+from tinygrad_bp.errors import AnomalyError, ShapeError
+from tinygrad_bp.graph.mode import current_mode, mode
 from tinygrad_bp.nn.init import require_sizes
 from tinygrad_bp.training.data import examples
-from tinygrad_bp.training.eager import Snapshot
+from tinygrad_bp.training.eager import NOT_FINITE, Snapshot
 from tinygrad_bp.training.history import History
 from tinygrad_bp.training.order import Order
 from tinygrad_bp.training.parallel import Rank
@@ -62,11 +65,14 @@ def fit(
             "validation": held_out is not None,
             "compiled": compiled and not current_mode().watching,  # anomalies need the eager ops
         }
+        optimizer.zero_grad()
         trainer.prepare(steps, data, held_out, plan)
         count = len(data[0])
         order = Order(count, shuffle and (batch_size or count) < count, seed, trainer.rank)
         with (
+            mode(recording=True),
             steps.switched(training=True),
+            _noting_shapes(*data),
             Progress(epochs, False if trainer.rank else progress) as bar,
         ):
             history = _run(trainer, order, epochs, held_out is not None, callback, bar)
@@ -87,7 +93,7 @@ def _run(
 ) -> History:
     history = History()
     counter = trainer.steps.optimizer.epochs_done
-    untouched: Snapshot | None = Snapshot(trainer.steps.variables())
+    untouched: Snapshot | None = Snapshot(trainer.variables)
     stop = False
     while (done := len(history.loss)) < epochs and not stop:
         count = 1 if validating or callback else min(trainer.epochs_per_call(), epochs - done)
@@ -106,15 +112,32 @@ def _run(
         untouched = None
         history.loss += losses
         counter.data += count
-        stop = trainer.after_callback(bool(callback(done + 1, history)) if callback else None)
+        wish = None
+        if callback is not None:  # what `lambda ...: file.write(...)` returns must not stop it
+            answer = callback(done + 1, history)
+            wish = answer is True or answer is np.True_
+        stop = trainer.after_callback(wish)
         bar.show(history)
     return history
 
 
+@contextmanager
+def _noting_shapes(x: Any, y: Any) -> Iterator[None]:
+    try:
+        yield
+    except ShapeError as error:
+        note = f"fit takes its batches from x of shape {x.shape} and y of shape {y.shape}."
+        if 1 in (x.ndim, y.ndim):
+            note += " Where a model needs a column, pass np.reshape(array, (-1, 1))."
+        error.add_note(note)
+        raise
+
+
 def _diverged(error: AnomalyError, epochs_done: int, trainer: Trainer) -> AnomalyError:
     epochs, step = divmod(error.step, trainer.steps_per_epoch)
+    cause = error if current_mode().watching else NOT_FINITE
     return AnomalyError(
-        f"training stopped in epoch {epochs_done + epochs + 1}, at batch {step + 1}: {error}. The "
+        f"training stopped in epoch {epochs_done + epochs + 1}, at batch {step + 1}: {cause}. The "
         "model keeps the finite parameters of an earlier step. Lower the learning rate (now "
         f"{trainer.steps.optimizer.lr:g}), scale the inputs or pass max_grad_norm; under "
         "bp.detect_anomaly(), fit names the op."

@@ -35,8 +35,8 @@ class Rank(Trainer):
         self, steps: Steps, data: Data, held_out: Data | None, plan: dict[str, Any]
     ) -> None:
         self.steps, self._data, self._plan = steps, data, plan
-        self._variables = steps.variables()
-        layout = [(x.shape, x.dtype.name) for x in self._variables]
+        self.variables = steps.variables()
+        layout = [(x.shape, x.dtype.name) for x in self.variables]
         setup = {**plan, "model and optimizer": layout, "compiled": None}
         held_out_count = len(held_out[0]) if held_out else 0
         setups, counts, held_out_counts = zip(
@@ -57,7 +57,7 @@ class Rank(Trainer):
         self._differentiate = self._compiled(steps.differentiate)
         self._update = self._compiled(steps.update)
         self._prepare_validation(held_out)
-        self._follow_rank_zero(self._variables)
+        self._follow_rank_zero(self.variables)
 
     def epochs_per_call(self) -> int:
         return 1
@@ -70,11 +70,9 @@ class Rank(Trainer):
         for number in range(self.steps_per_epoch):
             own = rows[0, number * size : (number + 1) * size]
             joined = int(np.clip(self._counts - number * size, 0, size).sum())
-            total += joined * whole_step(self._step, (own, joined), self._variables, number)
+            total += joined * whole_step(self._step, (own, joined), self.variables, number)
             report((number + 1) / self.steps_per_epoch)
-        modules = self.steps.modules()
-        held = modules[0].named_variables() if modules else []
-        self._follow_rank_zero([x for _, x in held if not x.requires_grad])
+        self._follow_rank_zero([x for x in self.steps.held() if not x.requires_grad])
         return [total / int(self._counts.sum())]
 
     def validate(self) -> float:
@@ -84,7 +82,7 @@ class Rank(Trainer):
     def after_callback(self, stop: bool | None) -> bool:
         wishes = self._gather(stop)
         if any(wish is not None for wish in wishes):  # a callback may have changed anything
-            self._follow_rank_zero(self._variables)
+            self._follow_rank_zero(self.variables)
         return any(wishes)
 
     def finish(self, error: BaseException | None) -> None:

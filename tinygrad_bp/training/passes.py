@@ -1,47 +1,47 @@
 """Passes over a data set, cut into calls that are short enough for Ctrl-C and a progress bar."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from tinygrad_bp.compiler import BatchLoop
 from tinygrad_bp.errors import AnomalyError, TraceError
 from tinygrad_bp.training.data import Array
-from tinygrad_bp.training.eager import EagerLoop, Step
+from tinygrad_bp.training.eager import EagerLoop
 
 SECONDS_PER_CALL = 0.05
 MAX_ROWS_PER_CALL = 2**18  # keeps the row numbers and losses of many short epochs in the cache
 
 
 class Passes:
-    """Runs `step` on each batch of `arrays`, natively where it can be traced."""
+    """Runs a step on each batch of `arrays`: by `loop`, or by `eager` if that cannot trace it."""
 
     def __init__(
         self,
-        step: Step,
+        loop: BatchLoop | EagerLoop,
+        eager: EagerLoop,
         arrays: tuple[Array, Array],
         batch_size: int,
-        variables: Sequence[Any],
-        compiled: bool,
         untraceable: Callable[[TraceError], None],
     ) -> None:
+        self._loop, self._eager = loop, eager
         self._arrays, self._untraceable = arrays, untraceable
         self._count = len(arrays[0])
-        self._batch_size = min(batch_size, self._count)
+        self._batch_size = batch_size
         starts = np.arange(0, self._count, self._batch_size)
         self._shares = np.diff(starts, append=self._count) / self._count
         self.steps = len(starts)
         self._steps_per_call = 1
-        self._eager = EagerLoop(step, variables)
-        self._loop: Any = BatchLoop(step) if compiled else self._eager
 
     @property
     def epochs_per_call(self) -> int:
         return max(min(self._steps_per_call // self.steps, MAX_ROWS_PER_CALL // self._count), 1)
 
-    def run(self, rows: Array, report: Callable[[float], None]) -> list[float]:
+    def eagerly(self) -> "Passes":
+        return Passes(self._eager, self._eager, self._arrays, self._batch_size, self._untraceable)
+
+    def run(self, rows: Array, report: Callable[[float], None] = lambda _: None) -> list[float]:
         """The mean loss of each epoch in `rows`. `report` hears how far into a long epoch it is."""
         if len(rows) > 1 or self._steps_per_call >= self.steps:
             losses = self._call(rows, 0)

@@ -25,7 +25,7 @@ class Steps:
         self.model, self.cost, self.optimizer = model, cost, optimizer
         self.max_grad_norm = max_grad_norm
         trained = set(optimizer.params)
-        self._untrained = [x for x in self._held() if x.requires_grad and x not in trained]
+        self._untrained = [x for x in self.held() if x.requires_grad and x not in trained]
 
     def train(self, x: Any, y: Any) -> Any:
         loss = self.differentiate(x, y)
@@ -55,10 +55,20 @@ class Steps:
         with no_grad():
             return self.cost(self.model(x), y)
 
+    def same_as(self, other: "Steps") -> bool:
+        def parts(steps: Steps) -> list[int]:
+            return [id(x) for x in (steps.model, steps.cost, steps.optimizer, *steps._untrained)]
+
+        return parts(self) == parts(other) and self.max_grad_norm == other.max_grad_norm
+
+    def held(self) -> list[Any]:
+        """The parameters and buffers of the model, and of the cost if that is a module."""
+        return [x for root in self._roots() for _, x in root.named_variables()]
+
     def variables(self) -> list[Any]:
         """All that a training step can change, each once."""
         state = [x for _, x in self.optimizer.named_variables()]
-        return list({id(x): x for x in (*self.optimizer.params, *self._held(), *state)}.values())
+        return list({id(x): x for x in (*self.optimizer.params, *self.held(), *state)}.values())
 
     def dtype(self) -> type:
         """float32 if that is what all arrays of parameters hold."""
@@ -71,10 +81,12 @@ class Steps:
     @contextmanager
     def switched(self, training: bool) -> Iterator[None]:
         """In training or evaluation mode. A layer that its model keeps in `eval()` stays there."""
-        before = [(module, module.training) for module in self.modules()]
+        before = []
         for root in self._roots():
             if not (training and root.training):
-                root.train(training)
+                before += [(module, module.training) for module in root.modules()]
+        for module, _ in before:
+            module.training = training
         try:
             yield
         finally:
@@ -85,6 +97,3 @@ class Steps:
         # A bound method, such as `model.encode`, stands for its module.
         owners = [getattr(part, "__self__", part) for part in (self.model, self.cost)]
         return [owner for owner in owners if isinstance(owner, Module)]
-
-    def _held(self) -> list[Any]:
-        return [x for root in self._roots() for _, x in root.named_variables()]

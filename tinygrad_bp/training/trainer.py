@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.errors import TraceError
+from tinygrad_bp.errors import AnomalyError, TraceError
 from tinygrad_bp.training.data import Array
+from tinygrad_bp.training.eager import EagerLoop
+from tinygrad_bp.training.kept import loop_for
 from tinygrad_bp.training.passes import Passes
 from tinygrad_bp.training.steps import Steps
 
@@ -28,8 +30,8 @@ class Trainer:
         self, steps: Steps, data: Data, held_out: Data | None, plan: dict[str, Any]
     ) -> None:
         require_examples(len(data[0]), len(held_out[0]) if held_out else None)
-        self.steps, self._plan = steps, plan
-        self._training = self._passes(steps.train, data, steps.variables())
+        self.steps, self.variables, self._plan = steps, steps.variables(), plan
+        self._training = self._passes("train", data, self.variables)
         self.steps_per_epoch = self._training.steps
         self._prepare_validation(held_out)
 
@@ -42,7 +44,10 @@ class Trainer:
 
     def validate(self) -> float:
         with self.steps.switched(training=False):
-            return self._validation.run(self._held_out_rows, lambda _: None)[0]
+            try:
+                return self._validation.run(self._held_out_rows)[0]
+            except AnomalyError:  # native loops stop at an infinite loss, which is only news here
+                return self._validation.eagerly().run(self._held_out_rows)[0]
 
     def after_callback(self, stop: bool | None) -> bool:
         """Whether to stop, given the callback's wish; None where there is no callback."""
@@ -54,11 +59,14 @@ class Trainer:
     def _prepare_validation(self, held_out: Data | None) -> None:
         self._held_out_rows = np.arange(len(held_out[0]) if held_out else 0, dtype=np.int64)[None]
         if held_out and len(held_out[0]):
-            self._validation = self._passes(self.steps.evaluate, held_out, [])
+            self._validation = self._passes("evaluate", held_out, [])
 
-    def _passes(self, step: Any, data: Data, variables: list[Any]) -> Passes:
-        batch_size = self._plan["batch_size"] or len(data[0])
-        return Passes(step, data, batch_size, variables, self._plan["compiled"], self._untraceable)
+    def _passes(self, method: str, data: Data, changing: list[Any]) -> Passes:
+        batch_size = min(self._plan["batch_size"] or len(data[0]), len(data[0]))
+        eager = EagerLoop(getattr(self.steps, method), changing)
+        numbers = sum(x.size for x in self.variables) + data[0][:batch_size].size
+        loop = loop_for(self.steps, method, numbers) if self._plan["compiled"] else eager
+        return Passes(loop, eager, data, batch_size, self._untraceable)
 
     def _untraceable(self, error: TraceError) -> None:
         if not self._warned:
