@@ -59,10 +59,10 @@ class _Slopes:
     def _differ(self, factor: float = 1) -> Any:
         allowed = abs(factor) * (MARGIN * self.errors + self.subject.relative * np.abs(self.slopes))
         gaps = np.abs(self.autodiff - factor * self.slopes)
-        # A rule's own terms may cancel. That can blur a slope or a zero, but not turn one round.
+        # A rule's own terms may cancel. A slope below that blur is still held to its own digits.
         largest = np.max(np.abs(self.autodiff), where=np.isfinite(self.autodiff), initial=1)
         blur = RULE_ROUNDINGS * float(self.subject.precision.eps) * largest
-        allowed += np.where(self.slopes == 0, blur, np.minimum(blur, np.abs(self.slopes) / 10))
+        allowed += blur * ((self.slopes == 0) | (np.abs(self.slopes) > 10 * blur))
         return ~(gaps <= allowed) & np.isfinite(self.errors)
 
     def claim(self) -> Claim:
