@@ -35,10 +35,15 @@ def jax_scan(update, state, batches, epochs):
         return jax.lax.scan(lambda now, _: jax.lax.scan(update, now, batches), start, length=epochs)
 
     def run():
-        state[0], _ = jax.block_until_ready(train(state[0], batches))
-        return state[0]
+        state[0], losses = jax.block_until_ready(train(state[0], batches))
+        return state[0], losses
 
     return run
+
+
+def jax_fit(network, epochs):
+    run = jax_scan(networks.jax_update, network.weights(), network.batched(), epochs)
+    return lambda: run()[0]
 
 
 def jax_calls(network):
@@ -81,7 +86,7 @@ def fit_row(network, target):
     loops = {"NumPy": networks.numpy_step, "PyTorch": networks.torch_step}
     contenders = {
         US: partial(our_fit, network, epochs),
-        "JAX": lambda: jax_scan(networks.jax_update, network.weights(), network.batched(), epochs),
+        "JAX": partial(jax_fit, network, epochs),
         **{name: partial(python_loop, step, network, epochs) for name, step in loops.items()},
     }
     steps = epochs * network.batches

@@ -49,3 +49,14 @@ def test_divergence_keeps_the_last_finite_step():
 def test_rows_outside_the_data_are_refused():
     with pytest.raises(IndexError):
         BatchLoop(trainer(abs)[1]).run([X], np.array([0, 7]), 2)
+
+
+def test_an_untaken_branch_poisons_nothing():
+    def function(z):
+        return np.where(z > 0, np.sqrt(z), 0)
+
+    (w, step), (expected, eager) = trainer(function), trainer(function)
+    BatchLoop(step).run([X], np.arange(7), 7)
+    with np.errstate(all="ignore"):
+        eager(X)
+    assert_allclose(w.data, expected.data)

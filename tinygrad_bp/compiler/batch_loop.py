@@ -53,7 +53,12 @@ class BatchLoop(Opaque):
         sizes = [batch_size] * bool(full) + [rest] * bool(rest)
         batches = [self._batch(arrays, rows.reshape(-1)[:size]) for size in sizes]
         run = _Run(batches, arrays, rows, (full, batch_size, rest), losses.reshape(-1))
-        if run.attempt(losses.size):
+        finite = run.attempt(losses.size)
+        if not finite and any(batch.hasty for batch in batches):
+            for batch in batches:
+                batch.compile(hasty=False)
+            finite = run.attempt(losses.size)
+        if finite:
             run.commit()
             return losses
         good = bisect_left(range(1, losses.size), True, key=lambda steps: not run.attempt(steps))
@@ -119,9 +124,14 @@ class _Batch:
             shape=(),
         )
         program.outputs = [program.add(ops.cast, [loss], (), FLOAT, dtype=FLOAT)]
-        self.executable = executable_for(program)
-        self.frame = Frame(self.executable)
+        self.program = program
+        self.compile(hasty=True)
         self.copies: dict[Any, Array] = {}
+
+    def compile(self, hasty: bool) -> None:
+        self.hasty = hasty
+        self.executable = executable_for(replace(self.program, hasty=hasty))
+        self.frame = Frame(self.executable)
 
 
 class _Run:

@@ -35,6 +35,8 @@ class Program:
     outputs: list[int] = field(default_factory=list)  # each goes to an array of its own
     updates: dict[int, int] = field(default_factory=dict)  # an input's place: its new value
     checks: list[int] = field(default_factory=list)  # run for the errors that they may raise
+    # Chain-rule products may be bare ones, as the caller runs the exact program after a NaN.
+    hasty: bool = False
 
     def add(self, op: Op, args: Sequence[int], shape: Shape, dtype: Any, /, **params: Any) -> int:
         self.steps.append(Step(op, tuple(args), params, shape, np.dtype(dtype)))
@@ -49,7 +51,7 @@ class Program:
         """Everything but the literals' numbers, as a key. A frozenset remembers its hash."""
         op, args, params, *rest = zip(*self.steps, strict=True) if self.steps else ((), (), ())
         fixed = [(i, frozen(x)) for i, x in enumerate(params) if x and op[i] is not LITERAL]
-        roots = tuple(self.outputs), tuple(self.updates.items()), tuple(self.checks)
+        roots = tuple(self.outputs), tuple(self.updates.items()), tuple(self.checks), self.hasty
         return frozenset([(op, args, tuple(fixed), *rest, *roots)])
 
     def literals(self) -> dict[int, Any]:

@@ -71,9 +71,12 @@ class Pointer(NamedTuple):
         if width == 1 or (stride == 1 and count == width):
             builder.lines.append(f"store {x}, ptr {self.name}, align 1")
         elif stride == 1:
-            name = f"llvm.masked.store.{mangled(self.stored, width)}.p0"
-            arguments = [str(x), f"ptr {self.name}", "i32 1", str(lanes.mask(builder))]
-            builder.lines.append(builder.call("void", name, arguments))
+            # In pieces: a load that follows a masked store waits even for the lanes masked off.
+            start = 0
+            while start < count:
+                size = 1 << ((count - start).bit_length() - 1)
+                self.at(start).store(x.shuffle(range(start, start + size)), Lanes(size, size))
+                start += size
         else:
             for lane in range(count):
                 self.at(lane * stride).store(x.shuffle([lane]))

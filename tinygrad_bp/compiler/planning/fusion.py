@@ -4,6 +4,7 @@ An elementwise term joins the kernel that makes its input, be that a loop or a m
 it cannot, it floats until something needs it, and is then computed in the consumer's kernel.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
@@ -38,6 +39,7 @@ class Fusion:
         self.lowering = lowering
         self.kernels: list[Kernel] = []
         self.views: dict[Term, View] = {}  # terms that are in memory
+        self.copies: dict[Term, View] = {}  # in C order, of terms that lie in another
         self.homes: dict[Term, Kernel] = {}  # terms that a kernel computes
         self.registers: dict[tuple[Kernel, Any], int] = {}
         self.floating: dict[Term, int] = {}  # each with the size of its floating tree
@@ -124,7 +126,7 @@ class Fusion:
         self, term: Term, shape: Any, after: Iterable[Kernel] = (), accepts: Any = None
     ) -> tuple[Kernel, int]:
         """A kernel over `shape` that runs after `after`, and its instruction that gives `term`."""
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         tree, edge = self._floating_tree(term, size)
         candidates = [self.homes[x] for x in edge if x in self.homes and x.size == size]
         kernel = max(candidates, key=lambda k: k.level, default=None)
@@ -232,10 +234,12 @@ class Fusion:
         source, op, params = term.args[0], term.op, term.params
         view = self._memory(source, c_order=op is ops.reshape)
         if op is ops.reshape:
-            if (result := view.reshaped(term.shape)) is None:
-                copy = dense(self._allocate(term).buffer, source.shape)
-                self._write(source, copy)
-            return result or self.views[term]
+            if view.reshaped(term.shape) is None:
+                if source not in self.copies:
+                    self.copies[source] = dense(self._allocate(term).buffer, source.shape)
+                    self._write(source, self.copies[source])
+                view = self.copies[source]
+            return view.reshaped(term.shape)  # type: ignore[return-value]
         if op is ops.index:
             return view.at(params["key"])
         if op is ops.broadcast_to:
@@ -277,7 +281,8 @@ class Fusion:
         if op in (ADD_AT, ops.put) and self._owns(start):
             result = self.views[term] = self._memory(start)
         else:
-            result = self._allocate(term)
+            like = self._order_like(part, len(term.shape)) if op is ops.overlap_add else None
+            result = self._allocate(term, like)
             self._write(start, result)
         before, result.buffer.writers = list(result.buffer.writers), []
         if op is ADD_ROWS:
@@ -292,6 +297,15 @@ class Fusion:
         alone = op in (ADD_ROWS, ops.overlap_add)  # entries may meet, which limits the loop order
         kernel, value = self._compute(part, view.shape, before, lambda kernel: not alone)
         self._store(kernel, value, view, "assign" if op in (ops.put, ops.embed) else "increment")
+
+    def _order_like(self, term: Term, rank: int) -> list[int] | None:
+        """The order in memory of the first `rank` axes of `term`, such as with channels last."""
+        while term not in self.views and term.args:
+            term = max(term.args, key=lambda x: (x.shape == term.shape, x.size))
+        if term not in self.views or len(term.shape) < rank:
+            return None
+        strides = self.views[term].strides
+        return sorted(range(rank), key=lambda axis: -abs(strides[axis]) or -math.inf)
 
     def _special(self, term: Term) -> None:
         operands = [self._memory(x) for x in term.args]

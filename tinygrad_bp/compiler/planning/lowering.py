@@ -30,6 +30,7 @@ FAIL_IF = _internal("fail_if")  # (flag,): raises params["error"](params["messag
 VIEWS = (ops.reshape, ops.transpose, ops.broadcast_to, ops.index, ops.windows)
 REDUCTIONS = (ops.reduce_sum, ops.reduce_max, ops.reduce_min)
 _COPIES = (ops.embed, ops.put, ops.concatenate, ops.overlap_add)
+_BARE: dict[Op, Op] = {ops.chain: ops.multiply, ops.chain_matmul: ops.matmul}
 
 # From this many multiply-adds, a product goes to BLAS, which blocks for every level of cache.
 BLAS_FROM = 2**31
@@ -60,6 +61,22 @@ class Lowering(Terms):
         self.checks += [terms[number] for number in program.checks]
         self.outputs = [terms[number] for number in program.outputs]
         self.updates = {place: terms[number] for place, number in program.updates.items()}
+        if program.hasty:
+            self._use_bare_products()
+
+    def _use_bare_products(self) -> None:
+        """Where they differ from the chain rule's they give a NaN, which must reach a result."""
+        examined: set[Term] = set()  # by something that can swallow a NaN, such as a comparison
+        for term in reversed(self.made.values()):
+            if (
+                term in examined
+                or term.on_host
+                or term.op is SCALAR_TABLE
+                or term.dtype.kind != "f"
+            ):
+                examined.update(term.args)
+            elif term.op in _BARE:
+                term.op = _BARE[term.op]
 
     def _lower(self, step: Step, args: list[Term], sources: Sequence[Step]) -> Term:
         op, _, params, shape, dtype, *_ = step
