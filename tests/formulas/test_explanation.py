@@ -189,7 +189,7 @@ def test_a_compiled_result_is_opened_and_one_further_in_is_named():
     x = Tensor([1.0, 2.0], "x")
     result = bp.jit(lambda x: np.sin(x).sum())(x)
     assert section(bp.explain(result), "Backward") == ["∂L/∂x = cos(x)"]
-    assert "jit_rule1(" in bp.explain(result * 2).text
+    assert "∂L/∂x = jit_rule" in bp.explain(result * 2).text
     with pytest.raises(UnsupportedError, match=r"leave out bp\.jit"):
         _ = bp.explain(result * 2).worksheet
 

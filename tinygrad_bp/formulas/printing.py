@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tinygrad_bp import ops
 from tinygrad_bp.formulas.term import DELTA, NAME, NUMBER, SOFTMAXES, Term, subterms
+from tinygrad_bp.ops.linalg import pinv
 from tinygrad_bp.ops.op import Shape
 
 # How tightly a piece of text holds together.
@@ -123,6 +124,8 @@ class Printer:
         elif term.op in SOFTMAXES.values() and params["axis"] in ((rank - 1,), ()):
             is_column = rank > 1 and term.shape[-1] == 1  # whose softmax is taken to run down it
             params = params if is_column else {}
+        elif term.op is pinv and params["rtol"] < 1e-5:  # it cuts off only rounding errors
+            del params["rtol"]
         if isinstance(axis := params.get("axis"), tuple) and len(axis) == 1:
             params["axis"] = axis[0]
         return [self.literal(f"{key}={_parameter(term.op, key, x)}") for key, x in params.items()]
