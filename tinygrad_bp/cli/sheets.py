@@ -52,13 +52,12 @@ def _files(names: list[str]) -> Iterator[str]:
 
 
 def check(options: argparse.Namespace) -> int:
-    from tinygrad_bp.check.page import Section, page
-
     files = list(_files(options.sheets))
     if options.html and options.html.suffix.lower() not in (".html", ".htm"):
         # `--html *.txt` would otherwise write over the first sheet.
         raise ValueError(f"--html takes the page to write, such as report.html, not {options.html}")
-    statuses, sections = [], []
+    statuses = []
+    sections: list[tuple[str, Report | str, str | None]] = []
     for file in files:
         try:
             text = read(file)
@@ -68,7 +67,7 @@ def check(options: argparse.Namespace) -> int:
             if options.json:
                 print(json.dumps({"file": file, "ok": False, "claims": [], "error": _cause(error)}))
             statuses.append(UNUSABLE)
-            sections.append(Section(file, _cause(error)))
+            sections.append((file, _cause(error), None))
             continue
         statuses.append(HOLDS if report.ok else FAILS)
         if options.json:
@@ -76,14 +75,16 @@ def check(options: argparse.Namespace) -> int:
         else:
             _print(report, file if len(files) > 1 else None)
         if options.html:
-            sections.append(Section(file, report, _picture(text, report)))
+            sections.append((file, report, _picture(text, report)))
     if len(files) > 1 and not options.json:
         holding, failing, unusable = map(statuses.count, (HOLDS, FAILS, UNUSABLE))
         print(
             f"{len(files)} sheets: {holding} right, {failing} with mistakes, {unusable} unreadable."
         )
     if options.html:
-        options.html.write_text(page(sections), encoding="utf-8")
+        from tinygrad_bp.check.page import Section, page  # typesetting is slow to load
+
+        options.html.write_text(page([Section(*part) for part in sections]), encoding="utf-8")
     return max(statuses)
 
 

@@ -6,22 +6,17 @@ import re
 
 from tinygrad_bp.check.report import Claim, Report
 from tinygrad_bp.check.wording import listed
-from tinygrad_bp.worksheet import limits
-from tinygrad_bp.worksheet.blame import Blame, Finding
-from tinygrad_bp.worksheet.diagnosis import helpers
-from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis, diagnose
-from tinygrad_bp.worksheet.diagnosis.search import ONE_MISTAKE
+from tinygrad_bp.worksheet.blame import Finding
+from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis
+from tinygrad_bp.worksheet.diagnosis.examiner import Examiner
 from tinygrad_bp.worksheet.loading import opened
-from tinygrad_bp.worksheet.model.point import Scope, true_meanings
+from tinygrad_bp.worksheet.model.point import Scope
 from tinygrad_bp.worksheet.model.sampling import Points
 from tinygrad_bp.worksheet.model.sheet import Assertion, Sheet
-from tinygrad_bp.worksheet.model.values import TooMuchWork
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.source import Span, WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import BESIDE, DIVIDED, DOT, Node
 from tinygrad_bp.worksheet.writing import latex, printer
-
-_UNSEARCHED = Diagnosis("no search for the mistake was made: the sheet's limit of work is used up")
 
 
 def check_worksheet(text: str) -> Report:
@@ -35,13 +30,7 @@ def check_worksheet(text: str) -> Report:
             raise _no_claim(sheet)
         points = Points(sheet)
         _require_unused_definitions(points)
-        findings, diagnoses = _blamed(points)
-        tainted: set[str] = set()
-        claims = []
-        for finding in findings:
-            claims.append(_reported(sheet, finding, _diagnosis(sheet, finding, tainted, diagnoses)))
-            key = sheet.quantity(finding.claim.subject)
-            tainted.add(key) if finding.verdict in ("wrong", "inherited") else tainted.discard(key)
+        claims = [_reported(sheet, *examined) for examined in Examiner(points).examined()]
         return Report(claims, [*sheet.notes, *_notes(sheet, points)])
 
 
@@ -70,42 +59,6 @@ def _require_unused_definitions(points: Points) -> None:
     scope = Scope(points.random[0], points.meanings)
     for key in _unused(points.sheet):
         scope.value(syntax.name(key))
-
-
-def _blamed(points: Points) -> tuple[list[Finding], dict[int, Diagnosis]]:
-    """The findings, and for each helper that is to blame, by its offset, what is wrong with it."""
-    sheet, findings = points.sheet, Blame(points).run()
-    repaired: dict[str, Node] = {}
-    diagnoses: dict[int, Diagnosis] = {}
-    tried: set[str] = set()
-    while len(tried) < limits.MAX_DIAGNOSES:
-        suspects = helpers.suspects(sheet, findings)
-        key = next((k for k, users in suspects.items() if k not in tried and len(users) > 1), None)
-        if key is None:
-            break
-        tried.add(key)
-        found = helpers.repair_of_helper(sheet, key, suspects[key])
-        if found is not None and found.formula is not None:
-            repaired[key], diagnoses[sheet.definitions[key].span.start] = found.formula, found
-            points.meanings = true_meanings(sheet, repaired)
-            findings = Blame(points, frozenset(repaired)).run()
-    return findings, diagnoses
-
-
-def _diagnosis(
-    sheet: Sheet, finding: Finding, tainted: set[str], known: dict[int, Diagnosis]
-) -> Diagnosis | None:
-    if finding.verdict not in ("wrong", "conditional"):
-        return None
-    if finding.claim.offset in known or len(known) >= limits.MAX_DIAGNOSES:
-        return known.get(finding.claim.offset, _UNSEARCHED)
-    try:
-        found = diagnose(finding, tainted)
-        inner = helpers.inside_helper(sheet, finding) if found.cost >= ONE_MISTAKE else None
-    except TooMuchWork:
-        return _UNSEARCHED
-    known[finding.claim.offset] = inner if inner and inner.cost < found.cost else found
-    return known[finding.claim.offset]
 
 
 def _reported(sheet: Sheet, finding: Finding, diagnosis: Diagnosis | None) -> Claim:

@@ -3,14 +3,22 @@
 MAX_CHARACTERS = 500_000
 MAX_LINES = 5_000
 MAX_TOKENS = 60_000
+MAX_NAME_LENGTH = 200
 MAX_NESTING = 40  # brackets, powers, signs and functions inside one another
+MAX_IN_A_ROW = 2_000  # terms of one sum, or factors of one product
+MAX_CHAIN = 100  # equals signs in one line
 MAX_EXPANDED_SIZE = 100_000  # operations, once the author's own functions are written out
 MAX_ENTRIES = 1_000_000  # in one array
 MAX_AXES = 8
-MAX_WORK = 20_000_000  # entries computed for one point
-MAX_WORK_IN_ALL = 1_000_000_000  # over all points
-MAX_SEARCH_WORK = 30_000_000  # in the search for one mistake
-MAX_DIAGNOSES = 100  # wrong claims of one sheet that get a search for their mistake
-WORK_PER_OPERATION = 150  # what an operation costs beyond its entries
 MAX_JACOBIAN_ROWS = 500  # each row costs one backward pass
 MAX_DERIVATIVE_ORDER = 3
+
+# Work is counted in operations, and an operation on arrays counts once more per so many entries.
+ENTRIES_PER_OPERATION = 200
+MAX_WORK = 100_000  # at one point
+MAX_WORK_IN_ALL = 5_000_000
+
+# Past these a claim still gets its verdict, but no search for a small edit.
+MAX_SEARCH_WORK = 1_000_000
+MAX_SEARCHED_SIZE = 400  # names, numbers and operations in the claim
+MAX_DIAGNOSES = 100  # in one sheet

@@ -30,7 +30,7 @@ def opened(text: str, needs_output: bool = False) -> Iterator[Sheet]:
 
 
 def _load(source: Source, needs_output: bool) -> Sheet:
-    sheet = roles.interpret(reader.read(source, library.FUNCTIONS))
+    sheet = roles.interpret(reader.read(source, library.FUNCTIONS, library.PRIMITIVES))
     sheet.sort_definitions()
     for choice in sheet.reading.declarations:
         if isinstance(choice, OutputChoice) and choice.key not in sheet.definitions:

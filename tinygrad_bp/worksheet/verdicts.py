@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import decimal
+import itertools
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any
@@ -27,6 +28,7 @@ _OVERFLOWS = 200  # the exponential of a value this large may, and so may its sq
 class Outcome(Enum):
     AGREES = "agrees"
     ZERO = "both are zero"
+    CANCELS = "both are zero but for rounding"
     SILENT = "rounding hides the difference, if there is one"
     DIFFERS = "differs"
 
@@ -70,7 +72,17 @@ class Trial:
         fine |= ~np.isfinite(claimed) & np.any([np.isfinite(twin) for twin in twins], axis=0)
         if not fine.all():
             return Outcome.DIFFERS
+        if self._is_only_rounding(point, true):
+            return Outcome.CANCELS
         return Outcome.AGREES if sharp.any() else Outcome.SILENT
+
+    def _is_only_rounding(self, point: Point, true: Any) -> bool:
+        """Whether the true value is what rounding leaves of a zero, as for a bias before a norm."""
+        others = [pair[1] for pair in map(self.pair, point.twins) if pair is not None]
+        shifts = [
+            np.max(np.abs(other - true)) for other in others if np.shape(other) == np.shape(true)
+        ]
+        return bool(np.max(np.abs(true)) < max(shifts, default=0))
 
     def _disturbed(self, point: Point, claimed: Any, true: Any) -> tuple[list[Any], Any]:
         """The claimed values at the point's twins, and each entry's rounding error."""
@@ -92,18 +104,14 @@ class Trial:
 
     def counterexample(self) -> Point | None:
         """A point at which the formula fails. More are drawn while the usual ones tell nothing."""
-        telling = 0
-        for point in self.points.random:
+        telling = 0.0
+        for count, point in enumerate(itertools.chain(self.points.random, self.points.extra()), 1):
             outcome = self.at(point)
             if outcome is Outcome.DIFFERS:
                 return point
-            telling += outcome is Outcome.AGREES
-        extra = self.points.extra()
-        while telling < _TELLING_POINTS and (further := next(extra, None)):
-            outcome = self.at(further)
-            if outcome is Outcome.DIFFERS:
-                return further
-            telling += outcome is Outcome.AGREES
+            telling += {Outcome.AGREES: 1, Outcome.CANCELS: 0.5}.get(outcome, 0)
+            if count >= len(self.points.random) and telling >= _TELLING_POINTS:
+                break
         given = filter(self.points.is_sound, self.points.given)
         if self.points.sheet.varying:
             return next((point for point in given if self.at(point) is Outcome.DIFFERS), None)

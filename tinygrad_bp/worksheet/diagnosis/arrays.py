@@ -151,6 +151,11 @@ def _products(case: Case, node: Node) -> Iterator[Edit]:
                 return product_of([*items[:start], first, *joined[1:], *items[at + 1 :]])
 
             yield from _recombined(case, node, left, right, kind, build)
+            if len(case.shape(right) or ()) == 2 and type(case.true) is Jacobian:
+                scaling = build(call("diag", left), right, MATMUL)
+                yield replace(
+                    node, scaling, 1.2, say("{} must scale rows, as a diagonal matrix", left)
+                )
         if after and after[0][0].kind != DIVIDED:  # A @ b * c for A @ (b * c)
             for length in range(1, len(after) + 1):
                 inner = product_of([(FIRST, right), *after[:length]])
@@ -341,7 +346,8 @@ def missing_matrices(case: Case, pool: Pool) -> Iterator[Edit]:
     arrays += [
         piece
         for piece in pool.parts
-        if np.ndim(piece.value) and piece.node.kind in ("transpose", "sum")
+        if np.ndim(piece.value)
+        and (piece.node.kind in ("transpose", "sum") or piece.node.text == "diag")
     ]
     fits = not np.isnan(case.gap(case.formula))
     for node in case.nodes:

@@ -114,6 +114,8 @@ class Case:
         self.focus = focus or trial.formula
         self.scope = Scope(point, trial.meanings, work)
         self.true = trial.true(point)
+        for node in self.nodes:  # these stay, also those that a misfit above them hides
+            self.value(node)
         self._weights: dict[Shape, np.ndarray] = {}
 
     def value(self, node: Node) -> Any:
@@ -155,9 +157,10 @@ class Case:
 
         The gaps of edits in different terms add up, which is what makes pairs of them searchable.
         """
-        pair = (
-            comparable(self.value(formula), self.true) if self.shape(formula) is not None else None
-        )
+        known, count = self.scope.known, len(self.scope.known)
+        pair = None if self.shape(formula) is None else comparable(self.value(formula), self.true)
+        for _ in range(len(known) - count if formula is not self.formula else 0):
+            known.popitem()  # thousands of edited formulas would fill the memory
         if pair is None:
             return np.nan
         return float(np.vdot(self.weights(pair[1]), pair[0] - pair[1]))

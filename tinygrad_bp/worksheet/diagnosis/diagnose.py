@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container
 from dataclasses import dataclass, replace
@@ -9,14 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tinygrad_bp.worksheet import limits
-from tinygrad_bp.worksheet.model.sampling import Points
 from tinygrad_bp.worksheet.blame import Finding
 from tinygrad_bp.worksheet.diagnosis import assumptions
 from tinygrad_bp.worksheet.diagnosis.case import Phrase, say
 from tinygrad_bp.worksheet.diagnosis.search import Repair, Search
 from tinygrad_bp.worksheet.model import values
 from tinygrad_bp.worksheet.model.point import Scope
-from tinygrad_bp.worksheet.model.sheet import Assertion, Sheet
+from tinygrad_bp.worksheet.model.sampling import Points
+from tinygrad_bp.worksheet.model.sheet import Assertion
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.source import WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import (
@@ -28,6 +29,7 @@ from tinygrad_bp.worksheet.reading.syntax import (
     Operator,
 )
 from tinygrad_bp.worksheet.verdicts import (
+    Outcome,
     Trial,
     decimals_in,
     is_bare_number,
@@ -55,6 +57,7 @@ class Writer:
         self.sheet, self.claim = points.sheet, claim
         self.printer = Printer(self.sheet, notation_of(self.sheet, claim.span, claim.formula))
         self.scope = Scope(points.random[0], points.meanings, values.Work(limits.MAX_SEARCH_WORK))
+        self.scope.notes_all_products = True
 
     def _with_scalars(self, node: Node) -> Node:
         """A new product with a scalar needs no sign for entrywise products."""
@@ -120,6 +123,7 @@ class Writer:
                     for t in trials
                 ]
                 if all(trial.holds() and _holds_afresh(trial) for trial in edited):
+                    self._shape(formula)  # so that it is typeset with the right products
                     return text
             except values.TooMuchWork:
                 raise
@@ -132,7 +136,7 @@ def _without(formula: Node, implied: tuple[str, ...]) -> Node:
     """The formula without the graph's explicit steps that broadcasting mostly implies."""
 
     def stripped(node: Node) -> Node | None:
-        if node.kind != "call" or node.place or node is formula and node.text == "reshape":
+        if node.kind != "call" or node.place or (node is formula and node.text == "reshape"):
             return None
         if node.text in implied:
             return _without(node.args[0], implied)
@@ -144,7 +148,11 @@ def _without(formula: Node, implied: tuple[str, ...]) -> Node:
 
 
 def _holds_afresh(trial: Trial) -> bool:
-    return is_worked_number(trial.points.sheet, trial.formula) or trial.holds_at(trial.points.fresh)
+    if is_worked_number(trial.points.sheet, trial.formula):
+        return True
+    points = itertools.chain(trial.points.random, trial.points.extra())
+    is_seen_to_hold = any(trial.at(point) is not Outcome.SILENT for point in points)
+    return is_seen_to_hold and trial.holds_at(trial.points.fresh)
 
 
 def settled(formula: Node) -> Node:
@@ -158,11 +166,14 @@ def diagnose(finding: Finding, tainted: Container[str]) -> Diagnosis:
     if is_worked_number(writer.sheet, claim.formula) and (figure := _right_figure(trial, writer)):
         return figure
     zeros = syntax.filled("zeros", values.shape_of(trial.true(trial.points.random[0])))
-    if trial.of(zeros).holds() and (text := writer.confirmed(zeros, [trial])):
-        return Diagnosis(
-            _misfit(trial) or "the true value is zero at every point", zeros, text, 1.0
-        )
     search, found = _searched(trial, writer, tainted)
+    # Many edits give zero by accident; only one that mends the shape says more than this does.
+    is_mended = found is not None and found[0].cost < 1.2 and _misfit(trial) is not None
+    if search and search.case.is_zero and not is_mended:
+        if text := writer.confirmed(zeros, [trial]):
+            return Diagnosis(
+                _misfit(trial) or "the true value is zero at every point", zeros, text, 1.0
+            )
     if finding.as_authored and (found is None or found[0].cost > 2):
         # The step may build on the author's earlier slip, and have one of its own besides.
         _, other = _searched(finding.as_authored.of(trial.formula), writer, ())

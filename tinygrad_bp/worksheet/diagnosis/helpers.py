@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from tinygrad_bp.worksheet.blame import Finding, as_claim
 from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis, Writer, settled
 from tinygrad_bp.worksheet.diagnosis.search import Search
@@ -59,10 +61,10 @@ def repair_of_helper(sheet: Sheet, key: str, users: list[Finding]) -> Diagnosis 
     )
 
 
-def inside_helper(sheet: Sheet, finding: Finding) -> Diagnosis | None:
+def inside_helper(sheet: Sheet, finding: Finding, suspected: Container[str]) -> Diagnosis | None:
     """One claim alone cannot convict its helper, but its fix can write the helper out, mended."""
     formula, writer = settled(finding.claim.formula), Writer(finding.trial.points, finding.claim)
-    for key in [key for key in sheet.uses(formula) if key in sheet.helpers][:3]:
+    for key in [key for key in sheet.uses(formula) if key in suspected][:3]:
         found = repair_of_helper(sheet, key, [finding])
         if found is not None and found.formula is not None:
             fixed = _filled(formula, {key: found.formula})

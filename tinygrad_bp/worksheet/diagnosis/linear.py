@@ -155,7 +155,7 @@ class Linear:
     def _weights(self, node: Node, kept: Any = None) -> tuple[float, np.ndarray]:
         """The gap with nothing at this place, and the weights of a factor on `kept` there."""
         slope, value = self.slopes[node], self.case.value(node)
-        self.case.work.add(200 * np.size(slope))
+        self.case.work.add(50 * np.size(slope), operations=50)
         return self.gap - np.sum(slope * value), np.ravel(slope * (value if kept is None else kept))
 
     def _kind(self, piece: Piece) -> str:
@@ -205,10 +205,10 @@ class Linear:
         mistake = say("the factor {} is missing{}{}", factor, self.case.where(node), remark)
         return change(node, partial(self._multiplied, pieces), cost, mistake)
 
-    def factors(self, nodes: Sequence[Node] | None = None) -> Iterator[Batch]:
-        for node in self.wholes if nodes is None else nodes:
+    def factors(self, candidates: Sequence[Piece] | None = None) -> Iterator[Batch]:
+        for node in self.wholes:
             empty, weights = self._weights(node)
-            pieces, rows = self.spread(self._factors, node)
+            pieces, rows = self.spread(self._factors if candidates is None else candidates, node)
             costs = np.array(
                 [1.05 + self._depth(node) + self._cost(piece, node) for piece in pieces]
             )
@@ -288,7 +288,7 @@ class Linear:
             for run, rest, length in (
                 rewrites.runs(self.case, node) if node.kind == "product" else ()
             ):
-                if (length > 1 or run.args[:1] and run.args[0].text == "1") and self.case.shape(
+                if (length > 1 or (run.args[:1] and run.args[0].text == "1")) and self.case.shape(
                     rest
                 ) is not None:
                     if _broadcasts(self.case.shape(rest) or (), shape):
@@ -324,6 +324,8 @@ class Linear:
             costs = costs + 0.72 * np.array(
                 [p.node.text not in self.pool.fixed and not p.remark for p in pieces]
             )
+        if size(old) == 1:  # h for h * (1 - h) is a missing factor
+            costs = costs + 0.2 * np.array([p.node.kind == "product" for p in pieces])
         if size(old) > 1:  # nor does it help to be told that another gradient would do
             costs = costs + np.array([0.8 * self.pool.is_gradient(p.node) for p in pieces])
 
@@ -354,7 +356,7 @@ class Linear:
                 costs = np.array([cost + 0.15 * (not is_sum) + piece.cost for piece in fitting])
                 make = lambda i, n=node, p=fitting, c=costs: added(
                     n, p[i].node, c[i], describe(p[i])
-                )  # noqa: E731
+                )
                 yield Batch.at(node, self.gap + rows @ np.ravel(self.slopes[node]), costs, make)
 
     @cached_property

@@ -192,6 +192,23 @@ class Paths:
                 pieces += self.pool.piece(filled, 0.0, consumer + "*" * is_one_of_several)
         return pieces[: 4 * _MOST_PATHS]
 
+    @cached_property
+    def factors(self) -> list[Piece]:
+        """The factors in the graph's own formulas, such as cos(z) for the slope of a sine."""
+        own = [self._with(term, self.gradient(c)) for c, term in self.steps.get(self.variable, [])]
+        local = [term for parts in self.steps.values() for _, term in parts]
+        products = (n for term in own + local for n in syntax.walk(term) if n.kind == "product")
+        found = {
+            syntax.outline(f): f
+            for n in products
+            for f in n.args
+            if f.kind in ("sum", "call", "power")
+        }
+        chosen = list(found.values())[: 2 * _MOST_PATHS]
+        return [
+            piece for node in chosen for piece in self.pool.piece(node, 0.2 + 0.02 * size(node))
+        ]
+
     def describe(self, *pieces: Piece) -> Phrase:
         whole = [piece.remark for piece in pieces if piece.remark[-1] != "*"]
         if len(whole) == len(pieces) and self.output not in whole:

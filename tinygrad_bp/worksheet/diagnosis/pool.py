@@ -58,6 +58,9 @@ class Constant(NamedTuple):
         """2 * node / m, with the sign, if any, left to the caller."""
         items = [(Operator(SCALED), factor) for factor in self.above]
         first, *rest = syntax.factors(node)
+        is_plain = all(part.text.isdecimal() for part in (first[1], *self.above, *self.below))
+        if is_plain and rest and (merged := float(first[1].text) * self.value).is_integer():
+            return syntax.product_of([(first[0], number(int(merged))), *rest])
         if (first[1].kind, first[1].text) != ("number", "1") or not items:
             items.append((Operator(SCALED), first[1]))
         below = syntax.product_of([(Operator(SCALED), factor) for factor in self.below])
@@ -218,15 +221,21 @@ class Pool:
         nodes += [(self._reversed(node), 0.35) for node, _ in nodes if _is_difference(node)]
         for piece in self.quantities:
             if piece.node.kind == "name" and _lies_within(piece.value, 0, 1):
-                nodes.append((_one_minus(piece.node), 0.3))
+                nodes.append((_one_minus(piece.node), 0.1))
             if np.ndim(piece.value) == 2:
                 nodes.append((syntax.transposed(piece.node), 0.3))
             if type(self.case.true) is values.Jacobian and np.size(piece.value) in np.shape(
                 piece.value
             ):
                 nodes += [(call("diag", piece.node), 0.2), (call("outer", *[piece.node] * 2), 0.2)]
-        unique = {syntax.outline(node): (syntax.unplaced(node), cost) for node, cost in nodes}
-        chosen = list(unique.values())[:_MOST_PARTS]
+        if type(self.case.true) is values.Jacobian:
+            nodes += [(call("diag", piece.node), piece.cost) for piece in self.slopes]
+        unique: dict[str, tuple[Node, float]] = {}
+        for node, cost in sorted(nodes, key=lambda pair: pair[1]):
+            unique.setdefault(syntax.outline(node), (node, cost))
+        chosen = [
+            (syntax.unplaced(node), cost) for node, cost in list(unique.values())[:_MOST_PARTS]
+        ]
         return [
             piece for node, cost in chosen for piece in self.piece(node, cost + 0.02 * size(node))
         ]

@@ -81,8 +81,9 @@ def runs(case: Case, product: Node) -> Iterator[tuple[Node, Node, int]]:
     spans = [
         range(i, i + n) for n in (1, 2, 3) for i in range(len(items) - n + 1) if n < len(items)
     ]
-    apart = [pair for pair in itertools.combinations(range(len(items)), 2) if pair[1] > pair[0] + 1]
-    for chosen in [*spans, *apart[:30]]:
+    pairs = itertools.combinations(range(min(len(items), 10)), 2)
+    apart = [pair for pair in pairs if pair[1] > pair[0] + 1]
+    for chosen in [*spans, *apart]:
         taken = [
             items[i] if items[i][0].kind else (Operator(ELEMENTWISE), items[i][1]) for i in chosen
         ]

@@ -84,6 +84,8 @@ class Search:
         return Paths(self.pool)
 
     def best(self) -> Repair | None:
+        if len(self.case.nodes) > limits.MAX_SEARCHED_SIZE:
+            return None
         try:
             return self._one_edit() or self._two_edits() or self._an_edit_in_each_term()
         except values.TooMuchWork:
@@ -93,6 +95,7 @@ class Search:
 
     def _tried(self, edits: Iterable[Edit]) -> Batch:
         listed = list(edits)
+        self.case.work.add(0, operations=10 * len(listed))
         gaps = np.array([self.case.gap(self.case.edited(edit)) for edit in listed])
         places = np.array([id(edit.changes[0][0]) for edit in listed], int)
         return Batch(gaps, np.array([edit.cost for edit in listed]), listed.__getitem__, places)
@@ -117,6 +120,7 @@ class Search:
         return [
             self._tried(edits),
             *paths.missing(),
+            *linear.factors(paths.factors),
             *linear.terms(paths.branches, paths.describe, 1.26),
             *linear.terms(linear.signed_pieces, missing_term, 1.6),
         ]

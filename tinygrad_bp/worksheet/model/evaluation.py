@@ -17,9 +17,9 @@ from tinygrad_bp.worksheet.model import differentiation, library, values
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.model.values import Jacobian, Misfit, as_array, numbers, shape_of
 from tinygrad_bp.worksheet.reading import syntax
-from tinygrad_bp.worksheet.writing import printer
 from tinygrad_bp.worksheet.reading.source import WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import Node, bare, walk
+from tinygrad_bp.worksheet.writing import printer
 
 _COMPARISONS = {
     "<": operator.lt,
@@ -29,6 +29,7 @@ _COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,
 }
+_TOO_LARGE = "this number is too large for a float64"
 _ROUNDING = 1e-11  # values this close count as equal where only exact ones make sense
 
 
@@ -40,6 +41,8 @@ class OutOfDomain(Misfit):
 
 class Evaluator:
     """Subclasses say what names and derivatives stand for."""
+
+    notes_all_products = False  # what each turned out to be; otherwise only those in the sheet
 
     def __init__(self, sheet: Sheet, work: values.Work | None = None) -> None:
         self.sheet = sheet
@@ -108,7 +111,9 @@ class Evaluator:
         return inner
 
     def _number(self, node: Node) -> Any:
-        return np.float64(node.text)
+        if np.isinf(number := np.float64(node.text)):
+            raise WorksheetError(_TOO_LARGE)
+        return number
 
     def _string(self, node: Node) -> str:
         return node.text
@@ -144,14 +149,9 @@ class Evaluator:
         for position in range(1, len(node.args)):
             kind, factor = node.ops[position].kind, self.value(node.args[position])
             rows = (is_row, node.args[position] in self.rows)
-            if kind in (syntax.ELEMENTWISE, syntax.SCALED):
-                total, was = values.entrywise(operator.mul, total, factor, scales=True), "*"
-            elif kind == syntax.DIVIDED:
-                total, was = _divided(total, factor), "*"
-            else:
-                total, was = values.multiplied(kind, total, factor, rows)
-                if node.span:
-                    self.sheet.products[node, position] = was
+            total, was = values.multiplied(kind, total, factor, rows)
+            if node.span or self.notes_all_products:
+                self.sheet.products[node, position] = was
             self.work.add(values.size_of(total))
             is_row = (rows[0] or (was != "@" and rows[1])) and len(shape_of(total)) == 1
         if is_row:
@@ -159,7 +159,7 @@ class Evaluator:
         return total
 
     def _fraction(self, node: Node) -> Any:
-        quotient = _divided(self.value(node.args[0]), self.value(node.args[1]))
+        quotient, _ = values.multiplied(syntax.DIVIDED, *map(self.value, node.args))
         if node.args[0] in self.rows:
             self.rows.add(node)
         return quotient
@@ -182,7 +182,7 @@ class Evaluator:
                     return np.linalg.matrix_power(as_array(base), whole)
         power = values.entrywise(operator.pow, base, exponent, scales=False)
         if node.span and np.isinf(numbers(power)).any() and not syntax.names_in(node):
-            raise WorksheetError("this number is too large for a float64")
+            raise WorksheetError(_TOO_LARGE)
         return power
 
     def _transpose(self, node: Node) -> Any:
@@ -234,8 +234,8 @@ class Evaluator:
         key = tuple(map(self._subscript, subscripts))
         if array is np.index_exp:
             return key
-        if isinstance(array, tuple):  # X.shape[0]
-            return np.float64(array[key[0]])
+        if isinstance(array, tuple):  # X.shape[0], or slogdet(A)[1]
+            return _as_floats(array[key[0]])
         picks = np.broadcast_shapes(*(k.shape for k in key if isinstance(k, np.ndarray)))
         values.require_room(
             np.prod(picks) * values.size_of(array) / max(shape_of(array), default=1)
@@ -294,6 +294,8 @@ class Evaluator:
                 options |= {"axis": settings.pop() - 1, "keepdims": True}
         if entry.size:
             values.require_room(entry.size(*arrays, *settings, **options))
+        if node.text in library.CUBIC:
+            self.work.add(max(map(values.size_of, arrays), default=0) ** 1.5 / 200)
         result = entry.function(*arrays, *settings, **options)
         if node.text in library.PIECEWISE or node.text in ("norm", "std", "hypot"):
             axis = options.get("axis", settings[0] if settings else None)
@@ -326,11 +328,6 @@ class Evaluator:
 
     def _keyword(self, node: Node) -> Any:
         raise WorksheetError("a keyword comes after the other arguments, in a library function")
-
-
-def _divided(above: Any, below: Any) -> Any:
-    scales = type(below) is not Jacobian
-    return values.entrywise(operator.truediv, above, below, scales=scales)
 
 
 def _whole_number(value: Any) -> int | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_bp import functions, graph, ops
 from tinygrad_bp.worksheet.model.values import shape_of, size_of
+from tinygrad_bp.worksheet.reading.names import GREEK
 from tinygrad_bp.worksheet.reading.source import WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import ONES, Node, walk
 
@@ -29,7 +30,9 @@ CONSTANTS: dict[str, Any] = {
     IDENTITY: None,  # these two get their size from the formula that they stand in
     ONES: None,
 }
-KEYWORDS = {word: word for word in ("axis", "keepdims", "axes", "ddof", "ord", "k", "offset")} | {
+KEYWORDS = {
+    word: word for word in ("axis", "keepdims", "axes", "ddof", "ord", "k", "kth", "rtol", "offset")
+} | {
     "dim": "axis",
     "keepdim": "keepdims",
     "batchaxis": "batch_axis",
@@ -87,6 +90,14 @@ def _diag(x: Any, k: int = 0) -> Any:
 
 def _diag_size(x: Any, k: int = 0) -> float:
     return (size_of(x) + abs(k)) ** 2 if size_of(x) in shape_of(x) else 0
+
+
+def _diag_size_of_any(x: Any, *_: Any, **__: Any) -> float:
+    return size_of(x) ** 2
+
+
+def _padded_size(x: Any, widths: Any, *_: Any) -> float:
+    return math.prod(length + 2 * int(np.max(widths)) for length in shape_of(x))
 
 
 def _norm(x: Any, *settings: Any, **options: Any) -> Any:
@@ -165,16 +176,30 @@ FUNCTIONS = {
     **_from(np, "add subtract multiply divide true_divide power float_power", 2, _broadcast),
     **_from(np, "maximum minimum hypot arctan2 logaddexp logaddexp2 remainder", 2, _broadcast),
     **_from(np, "heaviside logical_and logical_or", 2, _broadcast),
-    **_from(np, "sum mean prod var std amax amin median cumsum cumprod sort diff", 1),
+    **_from(np, "sum mean prod var std amax amin median cumsum cumprod sort", 1),
+    **_from(np, "diff", 1, lambda x, n=1, *_, **__: size_of(x) + 1000 * n),
     **_from(np, "transpose swapaxes moveaxis squeeze expand_dims ravel flip roll", 1),
     **_from(np, "trace diagonal tril triu ones_like zeros_like argmax argmin logical_not", 1),
     **_from(np, "concatenate stack hstack vstack column_stack", 1),
     **_from(np, "tile repeat broadcast_to", 1, _all_pairs),
     **_from(np, "outer kron convolve correlate", 2, _all_pairs),
     **_from(np, "dot matmul inner vdot tensordot cross", 2, _dotted),
-    **_from(np, "eye identity arange", 0, lambda n, *more, **_: _all_pairs(n, *(more or [n]))),
+    **_from(np, "eye identity", 0, lambda n, m=None, *_, **__: n * (m or n)),
+    **_from(np, "arange", 0, lambda start, stop=0, step=1: abs((stop - start) / step)),
     **_from(np.linalg, "inv pinv det cholesky matrix_power eigvalsh", 1),
+    **_from(np.linalg, "slogdet eigh svd svdvals qr vector_norm matrix_norm multi_dot", 1),
     **_from(np.linalg, "solve", 2),
+    **_from(np, "fmax fmin vecdot", 2, _broadcast),
+    **_from(np, "ptp average quantile percentile trapezoid nansum nanmean", 1),
+    **_from(np, "matrix_transpose flipud fliplr rot90 atleast_1d atleast_2d delete", 1),
+    **_from(np, "take take_along_axis", 1, _all_pairs),
+    **_from(np, "diagflat cov corrcoef", 1, _diag_size_of_any),
+    **_from(np, "append polyval full_like", 2),
+    **_from(np, "interp", 3),
+    **_from(np, "pad", 1, _padded_size),
+    **_from(np, "full", 0, lambda shape, *_: _all_pairs(shape)),
+    **_from(np, "linspace", 0, lambda start, stop, count=50: count),
+    "logit": Entry(lambda p: np.log(p) - np.log1p(-p), 1),
     **_from(functions, "logsumexp", 1),
     **_from(functions, "squared_error binary_cross_entropy softmax_cross_entropy", 2),
     "softmax": Entry(_over_classes(functions.softmax), 1),
@@ -215,16 +240,18 @@ ALIASES = {
     "concat": "concatenate",
     "mm": "matmul",
 }
-_INTERNAL = ("check", "noise", "cast")  # they take Python objects or draw random numbers
-for _name, _op in ops.PRIMITIVES.items():
-    if (
-        _name not in _INTERNAL
-        and FUNCTIONS.setdefault(_name.replace("_", ""), _primitive(_op)).is_primitive
-    ):
-        SPELLINGS[_name.replace("_", "")] = _name
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in ALIASES.items()}
 
-JOINS = {"concatenate", "concat", "stack", "hstack", "vstack", "columnstack"}
+# These take Python objects or draw random numbers; and γ(x - μ) is never the gamma function.
+_NO_FUNCTIONS = {"check", "noise", "cast", *GREEK.values(), *FUNCTIONS}
+_PRIMITIVES = {name.replace("_", ""): op for name, op in ops.PRIMITIVES.items() if len(name) > 2}
+PRIMITIVES = {key: _primitive(op) for key, op in _PRIMITIVES.items() if key not in _NO_FUNCTIONS}
+SPELLINGS |= {key: _PRIMITIVES[key].name for key in PRIMITIVES}
+FUNCTIONS |= PRIMITIVES
+
+CUBIC = {"inv", "pinv", "det", "logdet", "solve", "cholesky", "eigvalsh", "matrixpower"}
+CUBIC |= {"slogdet", "eigh", "svd", "svdvals", "qr"}
+JOINS = {"concatenate", "concat", "stack", "hstack", "vstack", "columnstack", "multidot"}
 REDUCTIONS = {"sum", "mean", "prod", "var", "std", "amax", "amin", "logsumexp"}
 _KINK_AT_ZERO = {"relu", "abs", "absolute", "fabs", "bars", "norm1", "sign", "sgn", "step"}
 _KINK_AT_TIE = {"max", "min", "maximum", "minimum", "clip"}

@@ -67,7 +67,7 @@ class Points:
     @cached_property
     def random(self) -> list[Point]:
         first = self.sample(0)
-        affordable = limits.MAX_WORK_IN_ALL // (30 * first.work.done + 1)
+        affordable = int(limits.MAX_WORK_IN_ALL / (10 * first.work.done + 1))
         return [first, *filter(None, map(self.try_sample, range(1, min(self.count, affordable))))]
 
     @cached_property
@@ -189,6 +189,6 @@ class Points:
 def _narrowed(keys: list[str], attempt: int, rng: np.random.Generator) -> dict[str, str]:
     """Other ranges for inputs behind an undefined value: for one at first, later for all."""
     within = str(rng.choice(_RANGES))
-    if attempt > 30 and attempt % 2 or not keys:
+    if (attempt > 30 and attempt % 2) or not keys:
         return dict.fromkeys(keys, within)
     return {str(rng.choice(keys)): within}

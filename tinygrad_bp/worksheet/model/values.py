@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.ops import Operand
+from tinygrad_bp import ops
+from tinygrad_bp.ops.op import has_nan, shape_of
 from tinygrad_bp.worksheet import limits
 from tinygrad_bp.worksheet.reading.source import Span, WorksheetError
-from tinygrad_bp.worksheet.reading.syntax import BESIDE, MATMUL
+from tinygrad_bp.worksheet.reading.syntax import BESIDE, DIVIDED, ELEMENTWISE, MATMUL, SCALED
 
 Shape = tuple[int, ...]
 
@@ -42,25 +43,22 @@ class Work:
 
     def __init__(self, limit: int = limits.MAX_WORK, total: Work | None = None) -> None:
         self.limit, self.total = limit, total
-        self.done = 0
+        self.done = 0.0
 
-    def add(self, entries: int, operations: int = 1) -> None:
-        self.done += entries + operations * limits.WORK_PER_OPERATION
+    def add(self, entries: float, operations: int = 1) -> None:
+        self.done += operations + entries / limits.ENTRIES_PER_OPERATION
         if self.total is not None:
             self.total.add(entries, operations)
         if self.done > self.limit:
             raise TooMuchWork(
-                f"the sheet asks for too much work: the limit is {self.limit:,} computed entries"
-                f"{'' if self.total is None else ' at one point'}. Use smaller sizes or split it"
+                f"the sheet asks for too much work: the limit is {self.limit:,} operations, or "
+                f"{self.limit * limits.ENTRIES_PER_OPERATION:,} computed entries. "
+                "Use smaller sizes, or split the sheet"
             )
 
 
 class TooMuchWork(WorksheetError):
     pass
-
-
-def shape_of(value: Any) -> Shape:
-    return getattr(value, "shape", ())
 
 
 def size_of(value: Any) -> int:
@@ -75,7 +73,7 @@ def shape_text(shape: Shape) -> str:
 
 def numbers(value: Any) -> Any:
     """The value without its graph."""
-    return np.asarray(value.data)[()] if isinstance(value, Operand) else value  # type: ignore[attr-defined]
+    return np.asarray(value.data)[()] if isinstance(value, ops.Operand) else value  # type: ignore[attr-defined]
 
 
 def _flat_if_vector(shape: Shape) -> Shape:
@@ -149,17 +147,34 @@ def _with_jacobian(operation: Callable[..., Any], left: Any, right: Any, scales:
 
 
 def _times(left: Any, right: Any) -> Any:
-    return left * right
+    """As in the engine's chain rule, a claim's zero times infinity is zero."""
+    product = left * right
+    return ops.chain(left, right) if _is_plain_nan(product) else product
 
 
-def multiplied(kind: str, left: Any, right: Any, rows: tuple[bool, bool]) -> tuple[Any, str]:
-    """The product that `@`, `·` or juxtaposition stands for here, and what it turned out to be.
+def _over(left: Any, right: Any) -> Any:
+    quotient = left / right
+    return ops.chain(left, 1 / right) if _is_plain_nan(quotient) else quotient
+
+
+def _is_plain_nan(value: Any) -> bool:
+    return not isinstance(value, ops.Operand) and has_nan(value)
+
+
+def multiplied(
+    kind: str, left: Any, right: Any, rows: tuple[bool, bool] = (False, False)
+) -> tuple[Any, str]:
+    """The product that an operator stands for here, and which it turned out to be.
 
     `rows` says which side is a transposed vector: in mathematics x yᵀ is an outer product.
     """
+    if kind == DIVIDED:
+        return entrywise(_over, left, right, scales=type(right) is not Jacobian), "/"
     first, second = shape_of(left), shape_of(right)
     if not first or not second:
         return entrywise(_times, left, right, scales=True), "scaled"
+    if kind in (ELEMENTWISE, SCALED):
+        return entrywise(_times, left, right, scales=True), "*"
     if type(left) is Jacobian or type(right) is Jacobian:
         return _chained(kind, left, right, rows)
     if kind != MATMUL and len(second) == 1 and rows[1] and not rows[0] and first[1:] in ((), (1,)):
@@ -181,7 +196,8 @@ def multiplied(kind: str, left: Any, right: Any, rows: tuple[bool, bool]) -> tup
         require_room(stacks.size * math.prod(first[-2:-1]) * second[-1])
     elif len(first) == len(second) == 2:
         require_room(first[0] * second[1])
-    return left @ right, "@"
+    product = left @ right
+    return ops.chain_matmul(left, right) if _is_plain_nan(product) else product, "@"
 
 
 def _chained(kind: str, left: Any, right: Any, rows: tuple[bool, bool]) -> tuple[Any, str]:

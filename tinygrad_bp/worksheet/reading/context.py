@@ -10,9 +10,13 @@ from tinygrad_bp.worksheet.reading.vocabulary import Vocabulary, order_mark
 _ENDS_OPERAND = {"NAME", "NUMBER", "TRANSPOSE", "ATTRIBUTE", "BAR_END", "DERIVED", *CLOSERS}
 _STARTS_OPERAND = {"NAME", "NUMBER", "COMMAND", "LIBRARY", "FRAC", "BAR", "PREFIX", "SUM"}
 _ONLY_IN_AN_INDEX = {"NUMBER", "COLON", "COMMA", "SIGN", "DOT", "LSQB", "RSQB"}
-_CONSTANTS = {"pi": "pi", "e": "e", "inf": "inf", "infty": "inf", "newaxis": "None"} | {
-    kind: "float" for kind in ("float32", "float64")
-}
+_CONSTANTS = {
+    "pi": "pi",
+    "e": "e",
+    "inf": "inf",
+    "infty": "inf",
+    "newaxis": "None",
+} | dict.fromkeys(("float32", "float64"), "float")
 # `max(z, 0)` compares z with 0, but `np.max(z, 0)` and `z.max(0)` name an axis.
 _AS_IN_NUMPY = {"max": "amax", "min": "amin", "size": "numel"}
 _ADVICE = {
@@ -67,7 +71,7 @@ class _Settler:
             return token
         # `σ x` and `g x` are products, and `var * x` uses a name; `log x` is a call.
         needs_brackets = key in names.GREEK.values() or function in self.vocabulary.functions
-        if key in self.vocabulary.assigned or needs_brackets:
+        if needs_brackets or key in self.vocabulary.assigned or function in self.vocabulary.obscure:
             return self._call(token, function, bare_argument=False) or token
         return self._call(token, function, bare_argument=True) or token
 
@@ -183,7 +187,9 @@ class _Settler:
         last = self.result[-1] if self.result else None
         if last and last.end == token.start and token.end - token.start == 1:
             follows_value = last.type in ("RPAR", "RSQB", "TRANSPOSE", "ATTRIBUTE")
-            looks_like_index = kinds <= _ONLY_IN_AN_INDEX or bool(kinds & {"COLON", "COMMA"})
+            looks_like_index = (
+                kinds <= _ONLY_IN_AN_INDEX or bool(kinds & {"COLON", "COMMA"}) or len(inside) == 1
+            )
             in_literal = self.position <= self.numbers_until
             if last.type == "NAME" or (follows_value and looks_like_index and not in_literal):
                 return token.retyped("INDEX")

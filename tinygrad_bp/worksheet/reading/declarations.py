@@ -75,8 +75,8 @@ def _declaration(
         word, span = strays[0]
         close = difflib.get_close_matches(word.lower(), _WORDS, n=1, cutoff=0.75)
         starts_well = span.start > body.start + 1 and (bool(sizes) or bool(words))
-        if len(strays) == 1 and (close or is_used) or (is_used and starts_well):
-            raise WorksheetError(_stray(word, close), span)
+        if (len(strays) == 1 and (close or is_used)) or (is_used and starts_well):
+            raise WorksheetError(_stray(word[:40], close), span)
         return []
     if not is_used and not words and not any(isinstance(size, int) for size, _ in sizes):
         return []

@@ -19,7 +19,7 @@ _WRAPPING = re.compile(
     | (?<!\\)\\[][()] | [$`] | (?:\.\.\.|(?<!\\)\\)(?=[ ]*$)""",
     re.MULTILINE | re.VERBOSE,
 )
-_MATRIX = re.compile(r"(\\begin\{[bp]matrix\})([^=]{0,5000}?)(\\end\{[bp]matrix\})")
+_MATRIX = re.compile(r"(\\begin\{[bp]matrix\})((?:(?!\\begin)[^=]){0,5000}?)(\\end\{[bp]matrix\})")
 _PYTHON_FUNCTION = re.compile(r"^( *def )(\w+\([\w, ]*\)):(\s*return)\b", re.MULTILINE)
 _ROW_END = re.compile(r"\\\\(?:\[[\d.]+[a-z]+\])?")
 _BULLET = re.compile(r"(?:[-*+•◦‣▪>]|\d{1,3}[.)]|\(\d{1,3}\)|\\item) +")

@@ -119,9 +119,18 @@ class _Builder(lark.visitors.Transformer_NonRecursive):
                 continue
             items.append((Operator(kind, self.source[Span(end, part.span.start)]), part))
             kind, end = syntax.BESIDE, part.span.end
+            if len(items) > limits.MAX_IN_A_ROW:
+                cause = f"the limit is {limits.MAX_IN_A_ROW:,} terms or factors in a row"
+                raise WorksheetError(f"{cause}. Give parts of this formula names", part.span)
         return items
 
     def statement(self, parts: list[Any]) -> Equation:
+        if len(parts) == 1:
+            cause = "this is no equation. Write one as `name = formula`; put remarks after #"
+            raise WorksheetError(cause, parts[0].span)
+        if len(parts) // 2 > limits.MAX_CHAIN:
+            cause = f"the chain is too long: the limit is {limits.MAX_CHAIN} equals signs in a line"
+            raise WorksheetError(cause, parts[-2].span)
         return Equation(parts[::2], parts[1::2])
 
     def comparison(self, parts: list[Any]) -> Node:

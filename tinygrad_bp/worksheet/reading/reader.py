@@ -40,9 +40,9 @@ class Reading:
         return syntax.unplaced(formula)
 
 
-def read(source: Source, builtins: Container[str]) -> Reading:
+def read(source: Source, builtins: Container[str], obscure: Container[str]) -> Reading:
     masked, found = lines.logical_lines(source)
-    vocabulary = Vocabulary(builtins)
+    vocabulary = Vocabulary(builtins, obscure)
     statements: dict[int, list[list[Token]]] = {}
     count = 0
     for line in found:
@@ -87,11 +87,6 @@ def _statements(line: list[Token]) -> Iterator[list[Token]]:
     for piece in pieces:
         while piece and piece[-1].type in _PUNCTUATION:
             piece.pop()
-        if piece and not any(token.type == "EQUALS" for token in piece):
-            raise WorksheetError(
-                "this is no equation. Write one as `name = formula`; put remarks after #",
-                Span(piece[0].start, piece[-1].end),
-            )
         if piece:
             yield piece
 

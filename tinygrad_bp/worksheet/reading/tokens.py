@@ -143,6 +143,9 @@ def _name(text: str, start: int, end: int) -> Iterator[Token]:
     module = _MODULE.match(text, start, end)
     if found := names.scan_name(text, module.end() if module else start, end):
         key, stop = found
+        if stop - start > limits.MAX_NAME_LENGTH:
+            cause = f"this name is too long: the limit is {limits.MAX_NAME_LENGTH} characters"
+            raise WorksheetError(cause, Span(start, stop))
         yield Token("LIBRARY" if module else "NAME", key, start, stop)
         unclosed = text.count("{", start, stop) > text.count("}", start, stop)
         if unclosed and (mark := _AFTER_LAYER.match(text, stop, end)):  # W^{[2]T}, A^{[1]2}

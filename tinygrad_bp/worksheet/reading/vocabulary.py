@@ -11,8 +11,9 @@ from tinygrad_bp.worksheet.reading.tokens import Token
 
 
 class Vocabulary:
-    def __init__(self, builtins: Container[str]) -> None:
+    def __init__(self, builtins: Container[str], obscure: Container[str]) -> None:
         self.builtins = builtins
+        self.obscure = obscure  # builtins that give way to a variable of their name
         self.mentions: Counter[str] = Counter()
         self.assigned: dict[
             str, int
@@ -65,6 +66,8 @@ class Vocabulary:
         own = [own for own in self.functions if own.lower() == key.lower()]
         if own and key not in self.assigned:
             return own[0]
+        if key.lower() in self.obscure and key in self.assigned:
+            return None
         return key.lower() if key.lower() in self.builtins else None
 
     def seen_from(self, offset: int) -> Vocabulary:

@@ -45,12 +45,6 @@ class _Typesetter(Printer):
     def _string(self, node: Node) -> str:
         return rf"\text{{{node.text}}}"
 
-    def _product(self, node: Node) -> str:
-        *rest, (operator, last) = factors(node)
-        if operator.kind == DIVIDED and len(rest) == 1:
-            return self._fraction(Node("fraction", (product_of(rest), last)))
-        return super()._product(node)
-
     def _over(self, above: Node, below: Node) -> str:
         return f"{self.text(above, SUM + 1)} / {self.text(below, ATOM)}"
 

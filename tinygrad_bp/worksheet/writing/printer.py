@@ -128,7 +128,8 @@ class Printer:
     def operator_kind(self, node: Node, position: int) -> str:
         """What a product turned out to be, once its shapes were known."""
         kind = node.ops[position].kind
-        was = self.sheet.products.get((node.origin or node, position))
+        products = self.sheet.products
+        was = products.get((node, position)) or products.get((node.origin or node, position))
         if self.copies_source or was is None:
             return kind
         return {"@": MATMUL, "*": ELEMENTWISE, "scaled": SCALED}.get(was, was)
