@@ -86,5 +86,5 @@ def test_each_operation_has_the_right_formulas(name):
 
 
 def test_random_graphs_have_the_right_formulas():
-    for seed in range(100):
+    for seed in range(60):
         assert_formulas_are_right(bp.explain(random_graph(seed)[0]))

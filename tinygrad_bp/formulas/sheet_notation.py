@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from tinygrad_bp import ops
-from tinygrad_bp.formulas.naming import is_leaf, sources
+from tinygrad_bp.formulas.naming import GREEK, is_leaf, sources
 from tinygrad_bp.formulas.printing import ATOM, POWER, Piece, Printer
 from tinygrad_bp.formulas.scope import ELIDED
 from tinygrad_bp.formulas.steps import Steps
@@ -44,6 +44,11 @@ class SheetPrinter(Printer):
         if term.op is ops.gather and len(args) == 2 and term.args[0].op is not NAME:
             args = [*args, Piece("...")]  # a sheet takes f(x)[i] for a product
         return super()._array_op(term, args)
+
+    def function_name(self, function: str) -> str:
+        # To a sheet, gamma(x) and jv(x) are products.
+        is_like_a_name = function in GREEK.values() or len(function) <= 2
+        return f"special_{function}" if is_like_a_name else super().function_name(function)
 
     def power(self, base: Piece, exponent: Piece) -> Piece:
         return Piece(f"{self.within(base, ATOM)}**{self.within(exponent, ATOM)}", POWER)
