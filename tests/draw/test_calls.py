@@ -58,6 +58,12 @@ def test_a_model_of_modules_is_a_frame_around_them():
     assert boxes(drawing)["images"][0] == "3×1×6×6"
 
 
+def test_softmax_cross_entropy_shows_its_target_and_its_textbook_slope():
+    drawing = bp.draw(bp.softmax_cross_entropy(Tensor(np.eye(3), "z"), [0, 2, 1]))
+    assert sorted(boxes(drawing)) == ["out", "y", "z"]
+    assert any(edge.startswith("(softmax(z) − y)/m") for edge in edges(drawing))
+
+
 def test_a_call_on_an_object_array_does_not_swallow_its_inputs():
     predictions = np.array([bp.sigmoid(Value(1)), bp.sigmoid(Value(2))])
     drawing = bp.draw(bp.squared_error(predictions, np.zeros(2)))

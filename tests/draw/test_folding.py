@@ -54,7 +54,28 @@ def test_a_hundred_thousand_additions_are_one_shortened_sum():
         total = total + x
     drawing = bp.draw(total)
     assert boxes(drawing)["x"][-1] == "100001"
-    assert "a sum of 100,001 terms" in prose(drawing)
+    assert "a list of 100,001 terms" in prose(drawing)
+
+
+def test_a_stack_of_many_values_is_shortened():
+    w = Value(2, "w")
+    drawing = bp.draw(np.stack([w * float(k) for k in range(5000)]).mean())
+    assert boxes(drawing)["w"][-1] == "2500"
+    assert "a list of 5,000 terms" in prose(drawing)
+
+
+def test_the_calls_of_a_module_that_keeps_state_are_steps():
+    class Cell(nn.Module):
+        def __init__(self):
+            self.w, self.h = Value(0.9, "w"), 0.0
+
+        def forward(self, x):
+            self.h = bp.tanh(self.w * self.h + x)
+            return self.h
+
+    cell = Cell()
+    states = [cell(Value(0.1)) for _ in range(60)]
+    assert "(59 steps)" in prose(bp.draw(states[-1] ** 2))
 
 
 def test_a_graph_without_a_pattern_is_cut_short_and_says_so():

@@ -76,14 +76,25 @@ def _pooled(matrix: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """Each block by its entry of largest magnitude, so that no spike is averaged away."""
     for most in (MAP_ROWS, MAP_COLUMNS):
         if len(matrix) > most:
-            blocks = np.array_split(matrix, most)
-            matrix = np.vstack([peak(block, axis=0) for block in blocks])
+            matrix = _peaks_from(np.arange(most) * len(matrix) // most, matrix)
         matrix = matrix.T
     return matrix
 
 
-def peak(x: Any, axis: int | None = None) -> Any:
-    """The entry of largest magnitude, with its sign."""
-    if axis is None:
-        return x if type(x) is float else np.ravel(x)[np.argmax(np.abs(x))] if np.size(x) else 0.0
-    return np.take_along_axis(x, np.argmax(np.abs(x), axis, keepdims=True), axis)
+def _peaks_from(starts: Any, x: Any) -> Any:
+    """For each run along the first axis, the entry of largest magnitude, with its sign."""
+    low, high = np.minimum.reduceat(x, starts), np.maximum.reduceat(x, starts)
+    return np.where(-low > high, low, high)
+
+
+def gathered(items: list[Any]) -> Any:
+    """All entries of several numbers or arrays."""
+    if all(type(item) is float for item in items):
+        return np.array(items)
+    return np.concatenate(items, axis=None, dtype=float)
+
+
+def peaks(items: list[Any]) -> Any:
+    """One entry for each number or array that is not empty."""
+    sizes = np.array([getattr(item, "size", 1) for item in items])
+    return _peaks_from((np.cumsum(sizes) - sizes)[sizes > 0], gathered(items))

@@ -74,11 +74,12 @@ class Use:
 
     @property
     def carries_gradient(self) -> bool:
-        return all(step.passes_gradient(index) for step, index in self.path())
+        # A step has a gradient only if some comes down to it, so the last link decides.
+        return self.reader.passes_gradient(self.index)
 
     def pull_back(self, g: Any) -> Any:
         for step, index in self.path():
-            g = step.pull_back(index, g)
+            (g,) = step.pull_back([index], g)
         return g
 
     def slope(self) -> Any:
@@ -149,7 +150,7 @@ def _join_sums(steps: list[Step]) -> list[Step]:
             else:
                 terms.append(term)
         starts_at_zero = len(terms) > 2 and terms[0].is_number and terms[0].value == 0
-        step.inputs = terms[starts_at_zero:]
+        step.inputs = terms[1:] if starts_at_zero else terms
     return [step for step in steps if step not in joined]
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tinygrad_bp.formulas.term import post_order
 from tinygrad_bp.graph import Node
 
 COSTS = ("squared_error", "binary_cross_entropy", "softmax_cross_entropy")
-DEEPEST = 24  # a module that keeps state seems to hold all its earlier calls
+DEEPEST = 24  # calls in calls
 MOST_RESULTS = 4  # of a closed call, each of which is a box
 MOST_NAMES = 30  # with more kinds of label inside them, modules stay closed
 
@@ -53,10 +53,10 @@ class Closed(ops.Op):
         if not found:
             found[self.body[-1]] = g
             for step in filter(found.__contains__, reversed(self.body)):
-                for place, source in enumerate(step.inputs):
-                    if step.passes_gradient(place):
-                        part = step.pull_back(place, found[step])
-                        found[source] = found[source] + part if source in found else part
+                wanted = list(filter(step.passes_gradient, range(len(step.inputs))))
+                for place, part in zip(wanted, step.pull_back(wanted, found[step]), strict=True):
+                    source = step.inputs[place]
+                    found[source] = found[source] + part if source in found else part
         source = self.inputs[index]
         return found.get(source, ops.zeros_like(source.value))
 
@@ -120,7 +120,10 @@ def _find_calls(steps: list[Step]) -> list[Call]:
         for group in step.groups():
             key = id(group.inputs or group)  # the results of one call share their tuple of inputs
             if key not in calls:
-                parent = call if call and call.depth < DEEPEST else None
+                # A module that keeps state seems to hold its own earlier calls.
+                is_earlier = call and call.name == group.name != "Sequential"
+                parent = call.parent if is_earlier else call
+                parent = parent if parent and parent.depth < DEEPEST else None
                 depth = parent.depth + 1 if parent else 1
                 calls[key] = Call(group.name, dict.fromkeys(group.inputs), parent, depth)
             call = calls[key]
@@ -179,11 +182,13 @@ def _choose_open(calls: list[Call], steps: list[Step], expand: bool | Collection
 
 def _close(result: Step, call: Call) -> Closed:
     def is_inside(step: Step) -> bool:
-        inside = step.frame is not None and step.frame.closed is call
-        return inside and step.op is not None and step not in call.results
+        if step.op is None or step.frame is None:
+            return False
+        return step.frame.closed is call and step not in call.results
 
     body = post_order(result, lambda step: filter(is_inside, step.inputs))
-    outside = dict.fromkeys(x for step in body for x in step.inputs if not is_inside(x))
+    inside = set(body)
+    outside = {x: None for step in body for x in step.inputs if x not in inside}
     arguments = [x for x in outside if x.node in call.inputs and not x.is_number]
     arrays = [x for x in outside if x.node is None and x.shape and not (x.label or x.op)]
     if call.is_module:
@@ -194,9 +199,12 @@ def _close(result: Step, call: Call) -> Closed:
         # A plain array in it is its own affair, unless it is the only input.
         arrays = [] if arguments else arrays[:1]
     else:
-        arrays = [x for x in arrays if x.value.dtype.kind == "f"]
+        pinned = {step.inputs[1] for step in body if step.op is ops.pin}  # a more exact value
+        arrays = [x for x in arrays if x.value.dtype.kind == "f" and x not in pinned]
     others = [x for x in outside if x.op or x.label or x.gradient is not None]
     shown = list(dict.fromkeys([*arguments, *arrays, *others]))
     if not call.is_module and call.name not in COSTS:
         shown = list(filter(set(shown).__contains__, outside))  # in the order of the formula
-    return Closed(call, [*body[:-1], replace(result)], shown)
+    last = Step(result.value, result.op, result.inputs, result.values, result.params)
+    last.gradient, last.node, last.group = result.gradient, result.node, result.group
+    return Closed(call, [*body[:-1], last], shown)

@@ -93,12 +93,12 @@ def _measures(boxes: list[Box], key: str, scale: Scale, lit: bool) -> list[str]:
     gradients = [box.step.gradient for box in boxes if box.step.gradient is not None]
     rows = [_row("value", _shown(values, False, lit), None, f"{key}v")]
     if gradients:
-        peaks = np.array([arrays.peak(g) for g in gradients])
+        peaks = arrays.peaks(gradients)
         vanished = int(np.sum(np.abs(peaks) < style.VANISHED_BELOW))
         is_one = len(gradients) == 1 and np.size(gradients[0]) == 1
         fill = scale.fill(peaks[0]) if is_one and lit else None
         rows.append(_row("grad", _shown(gradients, True, lit), fill, f"{key}g"))
-        if vanished and np.size(gradients[0]):
+        if vanished:
             share = f" in {vanished:,} of {len(peaks):,}" if vanished < len(peaks) else ""
             words = text(f"vanished{share}", SMALL, tag="b")
             rows.append(cell(words, colspan=2, bgcolor=style.VANISHED, **part(f"{key}gone")))
@@ -120,9 +120,9 @@ def _shown(items: list[Any], is_gradient: bool, lit: bool) -> str:
     if len(items) == 1:
         extent = style.span(x)
     else:
-        x = np.array([arrays.peak(item) for item in items])
+        x = arrays.peaks(items)
         x = x if is_gradient or np.size(items[0]) == 1 else np.abs(x)
-        extent = style.span(gathered(items))
+        extent = style.span(arrays.gathered(items))
     caption = cell(text(extent, SMALL), align="right")
     return table(
         [
@@ -130,10 +130,3 @@ def _shown(items: list[Any], is_gradient: bool, lit: bool) -> str:
             caption,
         ]
     )
-
-
-def gathered(items: list[Any]) -> Any:
-    """All entries of several numbers or arrays."""
-    if all(type(item) is float for item in items):
-        return np.array(items)
-    return np.concatenate([np.ravel(item) for item in items])

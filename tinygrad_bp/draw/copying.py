@@ -1,6 +1,5 @@
 """A graph as steps, with its gradients."""
 
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,10 @@ from tinygrad_bp import ops
 from tinygrad_bp.draw.labels import Labels
 from tinygrad_bp.draw.steps import Step, reachable
 from tinygrad_bp.graph import NEEDS_GRAD, Node, gradients, topological
+
+MOST_ALIKE = 12  # arrays that a new one is compared with
+
+Array = np.ndarray[Any, Any]
 
 
 def copy_graph(output: Node, labels: Labels, seed: Any = None) -> list[Step]:
@@ -54,48 +57,53 @@ class _Arrays:
     """Constant arrays are recorded as copies, so only their contents tell which are the same."""
 
     def __init__(self, labels: Labels, steps: list[Step]) -> None:
-        self.named = [Step(array, label=name) for name, array in labels.arrays]
-        self.recent: deque[Step] = deque(maxlen=16)
         self.steps = steps
         self.listed: set[Step] = set()
+        self.known: dict[tuple[int, float], list[Step]] = {}  # by size and last entry
+        for name, array in labels.arrays:
+            self._remember(Step(array, label=name))
 
     def adopt(self, constant: Step) -> Step:
         """A labelled constant, which may have been met already as part of another."""
-        for step in self.named:
+        for step in self._alike(constant.value):
             if step.label == constant.label and step.value is constant.value:
                 step.node = constant.node
                 return self._listed(step)
-        self.recent.append(constant)
-        return self._listed(constant)
+        return self._listed(self._remember(constant))
 
-    def step_for(self, array: np.ndarray[Any, Any]) -> Step:
-        if (step := self.related(array)) is None:
-            self.recent.append(step := Step(array))
-        return self._listed(step)
+    def step_for(self, array: Array) -> Step:
+        return self.related(array) or self._listed(self._remember(Step(array)))
 
-    def related(self, array: np.ndarray[Any, Any]) -> Step | None:
+    def related(self, array: Array) -> Step | None:
         """The step for an array that is known already, or that follows from a known one."""
-        known = [step for step in (*self.named, *self.recent) if step.shape == array.shape]
-        for step in known:
-            if _equal(array, step.value):
+        for step in self._alike(array):
+            if array.dtype.kind not in ("f", step.value.dtype.kind):  # an index stays an index
+                continue
+            if step.shape == array.shape and np.array_equal(array, step.value):
                 return self._listed(step)
-        for step in self.named:
-            if step.value.size == array.size and _equal(array.ravel(), step.value.ravel()):
+            if step.label and np.array_equal(array.ravel(), step.value.ravel()):
                 return self._derived(array, ops.reshape, step, shape=array.shape)
         # NumPy has worked out the −y and the 1 − y of a cross-entropy before the graph saw y.
-        if array.dtype.kind in "fi" and array.size:
-            complement, opposite = 1 - array, -array
-            for step in known:
-                if _equal(complement, step.value):
-                    return self._derived(array, ops.subtract, Step(1), step)
-                if _equal(opposite, step.value):
-                    return self._derived(array, ops.negative, step)
-            if array.min() == -1 and np.all((array == 0) | (array == -1)):
-                self.recent.append(step := Step(0 - array))
-                return self._derived(array, ops.negative, step)
+        if array.dtype.kind not in "fi" or not array.size or array.flat[-1] not in (-1, 0, 1):
+            return None
+        for op, first, source in ((ops.subtract, [Step(1)], 1 - array), (ops.negative, [], -array)):
+            for step in self._alike(source):
+                if np.array_equal(source, step.value):
+                    return self._derived(array, op, *first, step)
+        if array.min() == -1 and np.all((array == 0) | (array == -1)):
+            return self._derived(array, ops.negative, self._remember(Step(0 - array)))
         return None
 
-    def _derived(self, array: Any, op: ops.Op, *inputs: Step, **params: Any) -> Step:
+    def _alike(self, array: Array) -> list[Step]:
+        return self.known.setdefault((array.size, array.item(-1)), []) if array.size else []
+
+    def _remember(self, step: Step) -> Step:
+        alike = self._alike(step.value)
+        if len(alike) < MOST_ALIKE:
+            alike.append(step)
+        return step
+
+    def _derived(self, array: Array, op: ops.Op, *inputs: Step, **params: Any) -> Step:
         values = [self._listed(source).value for source in inputs]
         return self._listed(Step(array, op, list(inputs), values, params))
 
@@ -104,7 +112,3 @@ class _Arrays:
             self.listed.add(step)
             self.steps.append(step)
         return step
-
-
-def _equal(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
-    return bool(a.size and a.flat[-1] == b.flat[-1] and np.array_equal(a, b))

@@ -70,15 +70,16 @@ class Diagram:
                     "A stack shows the formulas of its first member, and a strip along all."
                 )
         shown = [stack.boxes[0] for stack in self.folding.stacks if not stack.is_rest]
-        longest = max(map(_longest_sum, shown))
+        longest = max(map(_most_terms, shown))
         if longest > MOST_TERMS:
-            notes.append(f"Folded: “…” shortens a sum of {counted(longest, 'term')}.")
+            notes.append(f"Folded: “…” shortens a list of {counted(longest, 'term')}.")
         return notes
 
 
-def _longest_sum(box: Box) -> int:
+def _most_terms(box: Box) -> int:
     inside = post_order(box.step, lambda step: [x for x in step.inputs if x.op and not x.box])
-    return max((len(step.inputs) for step in inside if step.op is ops.add), default=0)
+    sums = (step for step in inside if not (type(step.op) is Closed and step.op.is_module))
+    return max((len(step.inputs) for step in sums), default=0)
 
 
 def title(stack: Stack) -> str:
@@ -173,6 +174,7 @@ def _name(folding: Folding) -> None:
     """Distinct names. The boxes of a stack get consecutive ones."""
     labels: Counter[str] = Counter()
     names = Names(filter(None, (box.step.label for x in folding.stacks for box in x.boxes)))
+    nameless: dict[str, list[Box]] = {}
     for stack in sorted(folding.stacks, key=lambda stack: stack.is_rest):
         is_mixed = stack.is_mixed
         for box in stack.boxes:
@@ -182,9 +184,11 @@ def _name(folding: Folding) -> None:
             elif not box.uses:
                 box.name = names.fresh("out")
             elif not box.step.is_number:
-                letter = "p" if is_mixed else _letter(box)
-                alone = letter in ("x", "y", "patches") and len(stack.boxes) == 1
-                box.name = names.fresh(letter) if alone else names.numbered(letter)
+                nameless.setdefault("p" if is_mixed else _letter(box), []).append(box)
+    for letter, boxes in nameless.items():
+        is_only_data = len(boxes) == 1 and letter in ("x", "y", "patches")
+        for box in boxes:
+            box.name = names.fresh(letter) if is_only_data else names.numbered(letter)
 
 
 def _letter(box: Box) -> str:

@@ -7,7 +7,7 @@ ways are tried from the one that keeps most detail to the one that keeps least.
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from tinygrad_bp.draw.boxes import Box, Use, role
@@ -57,6 +57,7 @@ class Folding:
     stack_of: list[Stack]  # by the index of a box
     noun: str = "copies"
 
+    @cached_property
     def links(self) -> dict[tuple[Stack, Stack], list[Use]]:
         links: dict[tuple[Stack, Stack], list[Use]] = {}
         stack_of = self.stack_of
@@ -67,7 +68,7 @@ class Folding:
         return {pair: uses for pair, uses in links.items() if not all(x.is_rest for x in pair)}
 
     def size(self) -> Size:
-        pairs = [sorted([source.index, target.index]) for source, target in self.links()]
+        pairs = [sorted([source.index, target.index]) for source, target in self.links]
         heights = [1] * len(self.stacks)  # above the output
         for earlier, later in sorted(pairs, reverse=True):
             if earlier < later:
@@ -132,13 +133,15 @@ def _shared_leaves(boxes: list[Box]) -> set[Box]:
 
 def _module_of(box: Box) -> Box | None:
     """The closed module that a box is a parameter of."""
-    if box.sources or not box.uses or type(op := box.uses[0].reader.op) is not Closed:
+    if box.sources or not box.uses or box.step.gradient is None:
+        return None
+    if type(op := box.uses[0].reader.op) is not Closed:
         return None
     return box.uses[0].target if op.is_module and box.kind == "parameter" else None
 
 
 def _by_module(boxes: list[Box]) -> Keys:
-    return [(owner,) if (owner := _module_of(box)) else box.index for box in boxes]
+    return [(owner, box.step.role) if (owner := _module_of(box)) else box.index for box in boxes]
 
 
 def _side_by_side(boxes: list[Box], start: Keys, shared: set[Box]) -> Keys:
@@ -167,13 +170,12 @@ def _one_after_another(boxes: list[Box], start: Keys, shared: set[Box]) -> Keys:
 
 def _with_leaves(boxes: list[Box], keys: Keys, shared: set[Box], private: bool = False) -> Keys:
     """Leaves go together if they play the same part for boxes that do."""
-    owned = Counter(map(_module_of, boxes))
-    for box in boxes:
-        if box.sources or not box.uses:
-            continue
+    modules = {box: _module_of(box) for box in boxes if box.uses and not box.sources}
+    owned = Counter(modules.values())
+    for box, module in modules.items():
         user = keys[box.uses[0].target.index]
-        if (module := _module_of(box)) and owned[module] > MOST_PARAMETERS:
-            keys[box.index] = (user,)
+        if module and owned[module] > MOST_PARAMETERS:
+            keys[box.index] = (user, box.step.role)
         elif box in shared or (private and len(box.uses) > 1):
             keys[box.index] = box
         else:
@@ -196,6 +198,8 @@ def _stacked(boxes: list[Box], keys: Keys, pinned: set[Box], least: int, noun: s
     ordered = _in_order(stack_of)
     for index, stack in enumerate(ordered):
         stack.index = index
+        if not (stack.is_rest or stack.boxes[0].sources or len(stack.boxes) == 1):
+            stack.boxes.sort(key=lambda leaf: leaf.uses[0].target.index)  # in the order of use
     return Folding(ordered, stack_of, noun)
 
 

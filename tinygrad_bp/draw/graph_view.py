@@ -5,7 +5,8 @@ from typing import Any
 
 import graphviz
 
-from tinygrad_bp.draw import cards, legend, paths, style, wording
+from tinygrad_bp import ops
+from tinygrad_bp.draw import arrays, cards, legend, paths, style, wording
 from tinygrad_bp.draw.boxes import Use
 from tinygrad_bp.draw.calls import Call, Closed
 from tinygrad_bp.draw.diagram import Diagram, title
@@ -13,10 +14,11 @@ from tinygrad_bp.draw.folding import Stack
 from tinygrad_bp.draw.markup import cell, clipped, table, text, wrapped_formula
 from tinygrad_bp.draw.page import Stop, Tour, Wire
 from tinygrad_bp.draw.render import new_graph
+from tinygrad_bp.draw.steps import Step
 from tinygrad_bp.draw.style import SMALL, Scale
 
 MOST_PARALLEL = 3  # uses of one box by another that get an edge each
-MOST_MEASURED = 300  # uses behind one edge, or steps of a call, that are worked out for a number
+MOST_MEASURED = 300  # uses behind one edge that are worked out for its number
 DEEPEST_ROW = 10  # a deeper graph runs down the page
 SLOPE_WIDTH = 22  # letters
 
@@ -33,35 +35,38 @@ class Edge:
 
 def _edges(diagram: Diagram) -> list[Edge]:
     edges = []
-    for (source, target), uses in diagram.folding.links().items():
+    for (source, target), uses in diagram.folding.links.items():
         apart = len(source.boxes) == len(target.boxes) == 1 and len(uses) <= MOST_PARALLEL
         for bundle in [[use] for use in uses] if apart else [uses]:
-            if len(bundle) <= MOST_MEASURED:
-                bundle = [use for use in bundle if use.carries_gradient]
-            elif not bundle[0].carries_gradient:
-                bundle = []
+            bundle = [use for use in bundle if use.carries_gradient]
             edges.append(edge := Edge(source, target, bundle))
             if bundle:
                 _describe(edge)
     return edges
 
 
+def _work(step: Step) -> int:
+    """Roughly what it takes to send a gradient back through a step, where a plain op takes 1."""
+    if type(step.op) is Closed:
+        return 1 + len(step.op.body) // 8
+    return 1 + len(step.inputs) // 100 * (step.op is not ops.add)
+
+
 def _describe(edge: Edge) -> None:
     uses = edge.uses
-    calls = [step.op for step, _ in uses[0].path() if type(step.op) is Closed]
-    measured = len(uses) * max([len(call.body) // 8 for call in calls] + [1]) <= MOST_MEASURED
-    if measured:
+    measured = len(uses) * max(_work(step) for step, _ in uses[0].path()) <= MOST_MEASURED
+    if measured and any(len(use.source.uses) > 1 for use in uses):
         flows = [use.pull_back(use.target.step.gradient) for use in uses]
     else:
         flows = [use.source.step.gradient for use in uses]
-    edge.flow = flows[0] if len(flows) == 1 else cards.gathered(flows)
+    edge.flow = flows[0] if len(flows) == 1 else arrays.gathered(flows)
     if edge.source.is_rest or edge.target.is_rest:
         return
     if edge.source.is_mixed:
         return  # each has a rule of its own
     edge.formula = wording.local_derivative(uses[0])
     if measured and all((slopes := [use.slope() for use in uses])[i] is not None for i in (0, -1)):
-        edge.numbers = style.span(cards.gathered([x for x in slopes if x is not None]))
+        edge.numbers = style.span(arrays.gathered([x for x in slopes if x is not None]))
 
 
 class GraphView:

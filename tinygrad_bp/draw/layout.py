@@ -97,7 +97,7 @@ class _Trial:
         port = self.sides[0] if head in self.looping and not back else ""  # clear of the loop
         if not label.startswith("<table"):
             edge.attr["headport"] = port
-            # As long as the labelled edges, unless that puts a leaf level with a frame it is not in.
+            # As long as a labelled edge, unless a leaf would then be pushed aside by a frame.
             outside = [tail not in nodes for _, nodes in self.frames[1:]]
             is_beside_frames = bool(outside) and all(outside) and not copy.in_degree(tail)
             edge.attr["minlen"] = "1" if is_beside_frames else "2"

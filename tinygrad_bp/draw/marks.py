@@ -34,7 +34,7 @@ _VERDICTS = {
 def _damage(x: Any) -> int:
     if type(x) is float:
         return _FINITE if math.isfinite(x) else _NAN if x != x else _INFINITE
-    if x is None or np.isfinite(x).all():
+    if x is None or math.isfinite(np.vdot(x, x)) or np.isfinite(x).all():  # the first is faster
         return _FINITE
     return _NAN if np.isnan(x).any() else _INFINITE
 

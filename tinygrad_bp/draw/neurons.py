@@ -139,7 +139,7 @@ def find_network(steps: list[Step]) -> Network:
 
 def assign_roles(steps: list[Step]) -> None:
     """Where leaves have no labels, the shape of a network still tells weights from inputs."""
-    if all(step.label or step.op or step.gradient is None for step in steps):
+    if sum(not (step.op or step.label or step.gradient is None) for step in steps) < 3:
         return
     try:
         network = find_network(steps)

@@ -35,7 +35,7 @@ class Step:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return ops.shape_of(self.value)
+        return getattr(self.value, "shape", ())
 
     def groups(self) -> list[Group]:
         """The calls that returned it, from the outermost in."""
@@ -49,11 +49,14 @@ class Step:
         reaches = self.gradient is not None and self.inputs[index].gradient is not None
         return reaches and (self.op is ops.add or (self.op.as_written or self.op).has_rule(index))
 
-    def pull_back(self, index: int, g: Any) -> Any:
-        """The part of the gradient `g` that goes to one input."""
+    def pull_back(self, wanted: list[int], g: Any) -> list[Any]:
+        """The parts of the gradient `g` that go to some of the inputs."""
         op = self.op.as_written or self.op
-        part = g if op is ops.add else op.vjp(index, g, self.value, *self.values, **self.params)
-        return conform(part, self.inputs[index].value)
+        if op is ops.add:
+            parts = [g] * len(wanted)
+        else:
+            parts = op.vjps(wanted, g, self.value, self.values, self.params)
+        return [conform(x, self.inputs[i].value) for i, x in zip(wanted, parts, strict=True)]
 
 
 def reachable(steps: list[Step]) -> list[Step]:
