@@ -17,7 +17,7 @@ from tinygrad_bp.ops.requirements import require
 def squared_error(prediction: Any, target: Any, batch_axis: int | None = 0) -> Any:
     """Σ (target − prediction)² / 2m."""
     prediction, target = _paired(prediction, target)
-    return _total((target - prediction) ** 2, 2 * _examples(prediction, batch_axis))
+    return _total(ops.subtract(target, prediction) ** 2, 2 * _examples(prediction, batch_axis))
 
 
 def _log_loss(p: Any, q: Any, t: Any) -> Any:

@@ -1,7 +1,7 @@
 """Reverse mode: visit each node after all its consumers, and hand its gradient to its inputs."""
 
 from collections.abc import Collection
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from tinygrad_bp.graph import anomaly
 from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.node import NEEDS_GRAD, Node, topological
 from tinygrad_bp.ops import Operand, dtype_of
+from tinygrad_bp.ops.op import has_nan
 
 
 @np.errstate(all="ignore")
@@ -28,27 +29,47 @@ def gradients(
     ends = set(wrt or ())
     order = topological([output], ends, NEEDS_GRAD)
     relevant = set(order) if wrt is None else depending_on(ends, order)
-    plain = not (on_nodes or current_mode().watching)
-    found = {output: seed}
+
+    # In the chain rule, zero times infinity or NaN is zero. That costs nothing until a NaN appears.
+    if not (on_nodes or isinstance(seed, Operand) or current_mode().watching):
+        with suppress(ArithmeticError):
+            return _walk({output: seed}, order, relevant, ends, on_nodes, bare=True)
+    return _walk({output: seed}, order, relevant, ends, on_nodes, bare=False)
+
+
+def _walk(
+    found: dict[Node, Any],
+    order: list[Any],
+    relevant: set[Node],
+    ends: set[Node],
+    on_nodes: bool,
+    bare: bool,
+) -> dict[Node, Any]:
+    """With `bare`, it multiplies as IEEE does, and raises `FloatingPointError` on a NaN."""
     parts_read: dict[Node, list[Node]] = {}  # the consumers that index a node
     shortcuts = []
-
     for node in reversed(order):
-        if node in parts_read:
+        if parts_read and node in parts_read:
             _add_parts(found, node, parts_read[node], on_nodes)
-        op = node.op
-        if op is None or node in ends or node not in found or not node.flags & NEEDS_GRAD:
+        if node not in found:
             continue
-        g, inputs, values = found[node], node.inputs, node.values
-        if op.as_written is not None and wrt is None:
+        g = found[node]
+        op: Any = None if node in ends else node.op
+        rules = op.bare_rules if bare and op is not None else None
+        if rules is None:
+            if bare and has_nan(g):  # bare rules pass a NaN on, so it ends up here
+                raise FloatingPointError
+            if op is None:
+                continue
+            if op.joint_rule is not None and node.inputs[0] in relevant:
+                parts_read.setdefault(node.inputs[0], []).append(node)
+                continue
+            parts = _by_declared_rules(node, g, relevant, on_nodes)
+        if op.as_written is not None and not ends:
             shortcuts.append(node)
-        if op.joint_rule is not None and inputs[0] in relevant:
-            parts_read.setdefault(inputs[0], []).append(node)
-            continue
 
-        rules = op.raw_rules if plain and not isinstance(g, Operand) else None
-        parts = {} if rules else _by_declared_rules(node, g, relevant, on_nodes)
-        for index, source in enumerate(inputs):
+        values = node.values
+        for index, source in enumerate(node.inputs):
             if source in relevant:
                 part = rules[index](g, node.out, *values, **node.params) if rules else parts[index]
                 if part is not None:
@@ -128,9 +149,7 @@ def _add_parts(found: dict[Node, Any], source: Node, readers: list[Any], on_node
 def _credit_bypassed(found: dict[Node, Any], shortcut: Any, on_nodes: bool) -> None:
     """Give the nodes that a shortcut goes around their gradients, which travel no further."""
     out, values = operands(shortcut) if on_nodes else (shortcut.out, shortcut.values)
-    written = shortcut.op.as_written
-    rule = partial(written.vjp, 0) if on_nodes else written.raw_rules[0]
-    gradient = rule(found[shortcut], out, *values)
+    gradient = shortcut.op.as_written.vjp(0, found[shortcut], out, *values)
     node = shortcut.inputs[0]
     while node is not None and node.op is not None and node.flags & NEEDS_GRAD:
         gradient = conform(gradient, node.out)

@@ -74,24 +74,19 @@ class Node:
 def topological(outputs: Iterable[Node], stop: Container[Node] = (), flags: int = 0) -> list[Node]:
     """The nodes behind `outputs`, each after its inputs, in the order they were written.
 
-    The walk does not pass a node in `stop`. With `flags`, it skips inputs that have none of them.
+    The walk does not pass a node in `stop`. With `flags`, it skips nodes that have none of them.
     """
     order: list[Node] = []
-    seen: set[Node] = set()
-    stack: list[Node | None] = [*reversed(list(outputs))]
-    waiting: list[Node] = []
+    seen: set[Node | None] = {None}
+    stack: list[Any] = [(None, iter(outputs))]
     while stack:
-        node = stack.pop()
-        if node is None:  # the inputs of the last waiting node are done
-            order.append(waiting.pop())
-        elif node not in seen:
-            seen.add(node)
-            if node.op is None or node in stop:
+        for node in stack[-1][1]:  # goes on where it left off
+            if node not in seen and (node.flags & flags or not flags or node in stop):
+                seen.add(node)
+                if node.op is not None and node not in stop:
+                    stack.append((node, iter(node.inputs)))
+                    break
                 order.append(node)
-                continue
-            waiting.append(node)
-            stack.append(None)
-            for source in node.inputs[::-1]:
-                if source is not None and (source.flags & flags or not flags or source in stop):
-                    stack.append(source)
-    return order
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]

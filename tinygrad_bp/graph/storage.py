@@ -94,7 +94,7 @@ class ArrayNode(Node):
             self.frozen = True
 
     def lend_gradient(self) -> Any:
-        if not self.owns_gradient and self.gradient is not None:
+        if self.gradient is not None and not self.owns_gradient:
             self.gradient = np.array(self.gradient, order="C")
             self.owns_gradient = True
         return self.gradient

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinygrad_bp import graph, ops
 from tinygrad_bp.errors import ShapeError, TraceError, UnsupportedError
-from tinygrad_bp.graph import assignment
+from tinygrad_bp.graph import array_lane, assignment
 from tinygrad_bp.graph.indexing import get_item, set_item
 from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.node import NEEDS_GRAD
@@ -58,6 +58,8 @@ class Tensor(Variable):
         self._node, self._view, self._writes = node, None, 0
         return self
 
+    apply = array_lane.apply
+
     @property
     def node(self) -> ArrayNode:
         if self._view is not None:
@@ -93,9 +95,11 @@ class Tensor(Variable):
 
     def _set_grad(self, grad: Any) -> None:
         node = self._node
-        if grad is not node.gradient:
-            node.gradient = None if grad is None else np.array(self.shaped(grad), self.dtype)
-            node.owns_gradient = True
+        node._applied = None
+        if grad is None:
+            node.gradient = None
+        elif grad is not node.gradient:
+            node.gradient, node.owns_gradient = np.array(self.shaped(grad), self.dtype), True
 
     def shaped(self, grad: Any) -> Any:
         """A gradient for this tensor: one of its shape, or one number for all entries."""

@@ -113,7 +113,7 @@ class Value(Node, Variable):
         return self.gradient
 
     def _set_grad(self, grad: Any) -> None:
-        self.gradient = UNREACHED if grad is None else float(grad)
+        self.gradient, self._applied = UNREACHED if grad is None else float(grad), None
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph.require_leaf(self)

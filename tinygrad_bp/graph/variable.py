@@ -48,7 +48,6 @@ class Variable(NumPyMethods):
         if tracer := current_mode().tracer:
             tracer.set_grad(self, grad)
         else:
-            self.node._applied = None
             self._set_grad(None if grad is None else _plain(grad, "grad"))
 
     @property

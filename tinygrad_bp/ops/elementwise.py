@@ -82,7 +82,7 @@ class Elementwise(Op):
         return ops.Specialised(self)
 
     @cached_property
-    def raw_rules(self) -> Sequence[Rule] | None:
+    def bare_rules(self) -> Sequence[Rule] | None:
         return self.specialised.on_arrays()
 
     def _batch(self, batched: Sequence[bool], *inputs: Any) -> Any:

@@ -1,7 +1,7 @@
 """The linear family: an op is its own tangent, and its rule is its transpose."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -20,10 +20,6 @@ class Linear(Op):
             if self.has_rule(index):
                 parts[index] = zeros_like(inputs[index]) if tangent is None else tangent
         return self(*parts, **params)
-
-    @cached_property
-    def raw_rules(self) -> Sequence[Any] | None:
-        return self.rules or None
 
 
 def zeros_like(x: Any) -> Any:
@@ -94,6 +90,8 @@ reduce_sum: Linear = Linear(
     lambda g, out, x, axis, keepdims: broadcast_to(restore_axes(g, x, axis), shape=shape_of(x)),
     batch=lambda batched, x, axis, keepdims: reduce_sum(x, axis=shift(axis), keepdims=keepdims),
 )
+for _op in (reshape, transpose, broadcast_to, cast, reduce_sum):
+    _op.bare_rules = _op.rules  # type: ignore[assignment]
 reshape.rearranges = transpose.rearranges = broadcast_to.rearranges = True
 
 

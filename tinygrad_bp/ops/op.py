@@ -6,6 +6,7 @@ plain backward pass), on nodes (higher orders, `jit`, `vmap`) and on symbols (fo
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -87,9 +88,15 @@ class Op:
         return [self.vjp(index, g, out, *inputs, **params) for index in wanted]
 
     @cached_property
-    def raw_rules(self) -> Sequence[Rule] | None:
-        """The rules in their fastest form for raw values, one per input. None stands for `vjps`."""
+    def bare_rules(self) -> Sequence[Rule] | None:
+        """Faster rules for raw values, if there are any. They may give NaN for 0 · ∞, but they
+        must not drop a NaN that they are given."""
         return None
+
+    @cached_property
+    def differentiable_inputs(self) -> int:
+        """How many inputs have a rule, before the first that has none."""
+        return next((i for i in range(len(self.rules)) if not self.has_rule(i)), len(self.rules))
 
     def jvp(self, tangents: Sequence[Any], out: Any, *inputs: Any, **params: Any) -> Any:
         """The output's tangent; an input's is None where it is zero.
@@ -118,7 +125,7 @@ def dtype_of(x: Any) -> np.dtype[Any]:
 
 
 def has_nan(x: Any) -> bool:
-    if type(x) is np.ndarray:
-        # argmax stops at a NaN, and is the cheapest pass that NumPy has.
-        x = x.size and x.item(x.argmax()) if x.flags.c_contiguous else np.max(x, initial=0)
-    return x != x
+    if type(x) is not np.ndarray:
+        return x != x
+    # argmax stops at a NaN, and is the cheapest pass that NumPy has over contiguous memory.
+    return isnan(x.item(x.argmax()) if x.size and x.flags.c_contiguous else np.max(x, initial=0))

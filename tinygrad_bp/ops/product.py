@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tinygrad_bp.ops.elementwise import align_batched
 from tinygrad_bp.ops.linear import reshape, transpose
 from tinygrad_bp.ops.op import Op, Rule, has_nan
 
-_SMALL = 4096
+_SMALL = range(2, 4096)
 
 
 def swap(x: Any) -> Any:
@@ -33,30 +34,29 @@ def _rows(x: Any) -> Any:
     return reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _left_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
+def _left_rule(product: Rule, g: Any, out: Any, a: Any, b: Any) -> Any:
     if b.ndim == 1:
         return chain(g if a.ndim == 1 else _column(g), b)
-    if a.ndim == 1 and b.ndim > 2:
-        return reshape(chain_matmul(b, _column(g)), shape=b.shape[:-1])
-    return chain_matmul(b, g) if a.ndim == 1 else chain_matmul(g, swap(b))
+    if a.ndim > 1:
+        return product(g, swap(b))
+    return product(b, g) if b.ndim == 2 else reshape(product(b, _column(g)), shape=b.shape[:-1])
 
 
-def _right_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
+def _right_rule(product: Rule, g: Any, out: Any, a: Any, b: Any) -> Any:
     if a.ndim == 1:
         return chain(g, a) if b.ndim == 1 else chain(_column(a), _row(g))
     if a.ndim > 2 and b.ndim <= 2:  # one large product, not a stack of them to be summed
         a, g = _rows(a), _rows(g if b.ndim == 2 else _column(g))
-        return reshape(chain_matmul(swap(a), g), shape=b.shape)
-    return chain_matmul(swap(a), g)
+        return reshape(product(swap(a), g), shape=b.shape)
+    return product(swap(a), g)
 
 
 class Product(Op):
     def __init__(self, name: str, forward: Rule) -> None:
-        super().__init__(
-            name, forward, _left_rule, _right_rule, batch=self._batch, notation="{} @ {}"
-        )
-
-        self.raw_rules = (_left_rule, _right_rule)
+        both = (_left_rule, _right_rule)
+        rules = [partial(rule, lambda a, b: chain_matmul(a, b)) for rule in both]
+        super().__init__(name, forward, *rules, batch=self._batch, notation="{} @ {}")
+        self.bare_rules = [partial(rule, _matmul) for rule in both]
 
     def jvp(self, tangents: Sequence[Any], out: Any, *inputs: Any, **params: Any) -> Any:
         (a, b), (da, db) = inputs, tangents
@@ -78,14 +78,15 @@ class Product(Op):
 
 
 def _matmul(a: Any, b: Any) -> Any:
-    if getattr(b, "ndim", 0) == 2 and type(a) is np.ndarray:
-        if a.ndim == 2 and 1 < a.size < _SMALL and 1 < b.size < _SMALL:
-            return a.dot(b)  # a third of matmul's overhead
+    if type(a) is type(b) is np.ndarray and b.ndim == 2:
         if a.ndim > 2:  # NumPy would call BLAS once per matrix
             return np.matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
+        if a.size in _SMALL and b.size in _SMALL:
+            return a.dot(b)  # a third of matmul's overhead
     return np.matmul(a, b)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def _chain_matmul(a: Any, b: Any) -> Any:
     result = _matmul(a, b)
     return _without_zero_terms(a, b) if has_nan(result) else result

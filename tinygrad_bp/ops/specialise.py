@@ -9,7 +9,7 @@ from tinygrad_bp.ops.arithmetic import add, chain, divide, multiply, negative, s
 from tinygrad_bp.ops.elementwise import Elementwise
 from tinygrad_bp.ops.expression import GRADIENT, INPUTS, OUT, Expression, steps
 from tinygrad_bp.ops.logic import greater, less
-from tinygrad_bp.ops.op import Rule, has_nan
+from tinygrad_bp.ops.op import Rule
 
 # `chain` becomes a bare product here: where that gives a NaN, the general rule is asked.
 _OPERATORS = {add, subtract, multiply, divide, negative, chain, less, greater}
@@ -51,20 +51,7 @@ class Specialised:
         if gradient is GRADIENT:
             return lambda g, out, *inputs: g
         arguments, known = (GRADIENT, OUT, *self.inputs), {getattr(self.op, "formula", OUT): OUT}
-        generated = python_function(arguments, [gradient], known=known, bare_products=True)
-        if all(step.op is not chain for step in steps([gradient])):
-            return generated
-
-        def rule(*args: Any) -> Any:
-            try:
-                result = generated(*args)
-                if not has_nan(result):
-                    return result
-            except ArithmeticError:  # among Python's own floats
-                pass
-            return self.op.vjp(index, *args)
-
-        return rule
+        return python_function(arguments, [gradient], known=known, bare_products=True)
 
     @cached_property
     def on_floats(self) -> tuple[Rule | None, ...]:
