@@ -33,6 +33,51 @@ from tinygrad_bp.transforms import (
 
 __version__ = "0.1.0"
 
+__all__ = [
+    "Claim",
+    "Drawing",
+    "Explanation",
+    "History",
+    "Report",
+    "Tensor",
+    "Value",
+    "WorksheetError",
+    "binary_cross_entropy",
+    "check",
+    "check_worksheet",
+    "compare",
+    "detect_anomaly",
+    "draw",
+    "errors",
+    "explain",
+    "fit",
+    "gelu",
+    "grad",
+    "gradcheck",
+    "hessian",
+    "jacobian",
+    "jit",
+    "jvp",
+    "load",
+    "log_softmax",
+    "logsumexp",
+    "nn",
+    "no_grad",
+    "optim",
+    "primitive",
+    "relu",
+    "save",
+    "sigmoid",
+    "softmax",
+    "softmax_cross_entropy",
+    "softplus",
+    "squared_error",
+    "tanh",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+
 # Loaded on first use, so that importing the package costs little more than importing NumPy.
 _LAZY: dict[str, str] = {
     "check_worksheet": "worksheet",
@@ -73,7 +118,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return [*__all__, "__version__"]
 
 
 class _Package(ModuleType):
