@@ -57,8 +57,8 @@ def gradient_key(output: str, scale: Scale, gradients: Iterable[object]) -> list
     for colour, meaning in meanings.items():
         if colour in used:
             key += [_line(colour, 3), caption(meaning)]
-    key += [_line(SOFT_INK, 1), caption(f"≤ {style.number(scale.smallest, 2)}")]
-    key += [_line(SOFT_INK, 5), caption(style.number(scale.largest, 2))]
+    key += [_line(SOFT_INK, 2), caption(f"≤ {style.number(scale.smallest, 2)}")]
+    key += [_line(SOFT_INK, 6), caption(style.number(scale.largest, 2))]
     if any(map(style.has_vanished, gradients)):
         key += [
             _line(style.VANISHED, 10),
