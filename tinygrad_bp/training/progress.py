@@ -19,11 +19,14 @@ class Progress:
         self._epochs = epochs
         self._started = self._drawn = perf_counter()
         self._latest: tuple[History, float] | None = None
+        self._first: tuple[float, float] | None = None  # a share and its time, after compiling
         self._width = 0
 
     def show(self, history: History, part_of_epoch: float = 0) -> None:
         if self._shown:
-            self._latest = history, part_of_epoch
+            share = (len(history.loss) + part_of_epoch) / self._epochs
+            self._latest = history, share
+            self._first = self._first or (share, perf_counter())
             # A log file gets whole lines, and far fewer.
             if perf_counter() - self._drawn > (0.1 if self._live else 10):
                 self._draw(final=False)
@@ -37,11 +40,9 @@ class Progress:
     def _draw(self, final: bool) -> None:
         if self._latest is None:
             return
-        history, part_of_epoch = self._latest
+        history, share = self._latest
         self._drawn = perf_counter()
-        share = (len(history.loss) + part_of_epoch) / self._epochs
-        seconds = self._drawn - self._started
-        timing = f"{seconds:.1f} s" if final else f"{seconds * (1 - share) / share:.0f} s left"
+        timing = f"{self._drawn - self._started:.1f} s" if final else self._time_left(share)
         bar = ("#" * int(share * BAR_WIDTH)).ljust(BAR_WIDTH, ".")
         line = f"epoch {len(history.loss):,}/{self._epochs:,} [{bar}] {history.latest()} ({timing})"
         if self._live:  # a line that wraps could not be overwritten
@@ -49,3 +50,9 @@ class Progress:
             self._width = len(line)
         start, end = "\r" if self._live else "", "" if self._live and not final else "\n"
         print(start + line, end=end, file=self._stream, flush=True)
+
+    def _time_left(self, share: float) -> str:
+        if self._first is None or share == self._first[0]:
+            return "starting"
+        first_share, first_time = self._first
+        return f"{(self._drawn - first_time) * (1 - share) / (share - first_share):.0f} s left"
