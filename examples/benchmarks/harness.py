@@ -1,9 +1,10 @@
 """Timing contenders side by side: in turns, in one process, after checking that they agree."""
 
 import gc
+import importlib
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,15 +23,19 @@ class Row:
 
     name: str
     contenders: dict[str, Callable[[], Run]]
-    target: float | None = None  # the fastest peer's time, divided by ours
+    target: float  # the fastest peer's time, divided by ours
     steps: int = 1  # in one run
     tolerance: float = 1e-8
     flops: float = 0  # in one step
+    load: Callable[[], Any] = lambda: None  # makes the data that all contenders share
 
 
 @dataclass
 class Timing:
-    row: Row
+    module: str
+    name: str
+    target: float
+    flops: float
     seconds: dict[str, float] = field(default_factory=dict)  # a step, the median over the turns
     first_call: dict[str, float] = field(default_factory=dict)  # its excess over a later one
 
@@ -43,8 +48,33 @@ class Timing:
         return self.seconds[self.best_peer] / self.seconds[US]
 
 
-def measure(row: Row, turns: int) -> Timing:
-    timing, runs, results = Timing(row), {}, {}
+def row_names(module: str) -> list[str]:
+    return [row.name for row in importlib.import_module(module).rows()]
+
+
+def warm_up(contenders: Collection[str]) -> None:
+    """Load each library and its compiler, which happens once in a process and not per function."""
+    if US in contenders:
+        import tinygrad_bp
+
+        tinygrad_bp.jit(abs)(np.ones(2))
+    if "JAX" in contenders:
+        import jax
+
+        jax.jit(abs)(np.ones(2))
+    if "PyTorch" in contenders:
+        import torch
+
+        weight = torch.ones(2, requires_grad=True)
+        weight.sum().backward()
+        torch.optim.Adam([weight]).step()
+
+
+def measure(module: str, row_name: str, turns: int) -> Timing:
+    (row,) = [row for row in importlib.import_module(module).rows() if row.name == row_name]
+    timing, runs, results = Timing(module, row.name, row.target, row.flops), {}, {}
+    warm_up(row.contenders)
+    row.load()
     for name, setup in row.contenders.items():
         runs[name] = setup()
         time.sleep(PAUSE)

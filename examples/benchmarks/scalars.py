@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 from harness import US, Row
-from sklearn.datasets import make_moons
 
 import tinygrad_bp as bp
 
 SIZES = (2, 16, 16, 1)
-POINTS, LABELS = (part.tolist() for part in make_moons(100, noise=0.1, random_state=0))
+POINTS = np.random.default_rng(1).normal(size=(100, 2)).tolist()
+LABELS = [float(x * y > 0) for x, y in POINTS]
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, sum(b * (a + 1) for a, b in pairwise(SIZES)))
 
 

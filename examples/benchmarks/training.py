@@ -90,7 +90,8 @@ def fit_row(network, target):
         **{name: partial(python_loop, step, network, epochs) for name, step in loops.items()},
     }
     steps = epochs * network.batches
-    return Row(f"fit {network.name}", contenders, target, steps, network.tolerance, network.flops)
+    name, load = f"fit {network.name}", network.batched
+    return Row(name, contenders, target, steps, network.tolerance, network.flops, load)
 
 
 def rows():

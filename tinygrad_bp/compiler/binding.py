@@ -1,6 +1,7 @@
 """Connecting a trace to the live objects: gather its inputs, and hand back what it changed."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tinygrad_bp.compiler.trace import State, Trace, form_of
 
 Array = np.ndarray[Any, Any]
+_FLAGS = attrgetter("flags")
 
 
 class Binding:
@@ -17,7 +19,8 @@ class Binding:
         self.trace, self.leaves = trace, leaves
         self.scalars = [(state, self._node(state)) for state in trace.scalars]
         self.tensors = [(state, self._node(state)) for state in trace.tensors]
-        self.numbers_place = len(trace.array_arguments)
+        self.values = [node for _, node in self.scalars]
+        self.flags = list(map(_FLAGS, self.values))
         self.readers = [
             (node, name)
             for state, node in self.scalars
@@ -35,6 +38,10 @@ class Binding:
             and state.needs_gradient in (None, node.gradient is not None)
             for state, node in (*self.scalars, *self.tensors)
         )
+
+    def scalars_fit(self) -> bool:
+        """The quick form of `fits` for `Value`s, where only the need for a gradient can change."""
+        return list(map(_FLAGS, self.values)) == self.flags
 
     def is_aliased(self) -> bool:
         """Whether a node that the program changes is known to it under two names."""

@@ -1,10 +1,10 @@
 """Calling one compiled trace: check that it still applies, run it, and wrap its results."""
 
 from collections.abc import Sequence
+from ctypes import string_at
 from gc import get_referents
-from operator import is_
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,23 @@ from tinygrad_bp.graph.storage import ArrayNode
 
 STALE: Any = object()  # the trace does not describe this call
 EAGER: Any = object()  # no trace can
+
+
+class _Steady(NamedTuple):
+    """What the last call saw. While every reference is the same, nothing needs a second look."""
+
+    holders: list[Any]
+    references: tuple[Any, ...]  # kept alive, so that no other object takes their addresses
+    addresses: bytes
+    binding: Binding
+    numbers: Any  # None if they differ from call to call
+    arrays: tuple[Any, ...]
+    written: set[int]  # the ids of the arrays that are updated in place
+
+
+def _addresses(objects: tuple[Any, ...]) -> bytes:
+    """The tuple's own memory: comparing that is five times as fast as `is` on each item."""
+    return string_at(id(objects) + tuple.__basicsize__, len(objects) * tuple.__itemsize__)
 
 
 class Call:
@@ -35,10 +52,7 @@ class Call:
             for result in trace.results
             if result.output is not None and result.differentiable and not trace.ran_backward
         }
-        # What the last call saw. While every reference is the same, nothing needs a second look.
-        self.steady: tuple[list[Any], list[Any], Binding, Any, tuple[Any, ...], set[int]] | None = (
-            None
-        )
+        self.steady: _Steady | None = None
 
     def __call__(self, leaves: Sequence[Any], arguments: list[Any]) -> Any:
         """`arguments` are the arrays among `leaves`, C-contiguous."""
@@ -47,22 +61,17 @@ class Call:
         with self.lock:
             return self._run(leaves, arguments)
 
-    def _references(self, holders: list[Any]) -> list[Any]:
-        references = get_referents(*holders)
-        references += map(dict.get, self.snapshot.dicts, self.snapshot.names)
-        return references
+    def _references(self, holders: list[Any]) -> tuple[Any, ...]:
+        return *get_referents(*holders), *map(dict.get, self.snapshot.dicts, self.snapshot.names)
 
     def _run(self, leaves: Sequence[Any], arguments: list[Any]) -> Any:
         steady = self.steady
         if steady is not None:
-            holders, seen, binding, numbers, arrays, written = steady
-            now = self._references(holders)
-            if len(now) != len(seen) or not all(map(is_, now, seen)):
-                steady = self.steady = None
-            elif numbers is None and any(
-                node.flags & NEEDS_GRAD != state.form[2] for state, node in binding.scalars
+            holders, _, addresses, binding, numbers, arrays, written = steady
+            if _addresses(self._references(holders)) != addresses or (
+                numbers is None and not binding.scalars_fit()
             ):
-                return STALE
+                steady = self.steady = None
         if steady is None:
             binding = Binding(self.trace, leaves)
             if self.snapshot.changed_reference() or not binding.fits():
@@ -109,7 +118,8 @@ class Call:
             numbers = None
         else:
             holders += [node for _, node in binding.scalars]
-        self.steady = holders, self._references(holders), binding, numbers, arrays, written
+        seen = self._references(holders)
+        self.steady = _Steady(holders, seen, _addresses(seen), binding, numbers, arrays, written)
 
     def _result(self, result: Result, outputs: list[Any], operands: Any) -> Any:
         output, fixed, is_value, differentiable = result
