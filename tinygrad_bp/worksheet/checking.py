@@ -105,8 +105,17 @@ def _line(sheet: Sheet, claim: Assertion, formula: str | None = None) -> str:
     source, old = sheet.reading.source, claim.formula.span
     assert old is not None
     start, end = source.whole_lines(claim.span)
-    text = source[Span(start, old.start)] + (formula or source[old]) + source[Span(old.end, end)]
+    before, after = _mathematics(sheet, start, old.start), _mathematics(sheet, old.end, end)
+    text = before + (formula or source[old]) + after
     return re.sub(r"(?:\.\.\.|(?<!\\)\\)?\s*\n\s*", " ", text).strip()
+
+
+def _mathematics(sheet: Sheet, start: int, end: int) -> str:
+    """A stretch of the sheet without the rows of prose that lie wholly within it."""
+    text, masked = sheet.reading.source[Span(start, end)], sheet.reading.masked[start:end]
+    return re.sub(
+        r"(?<=\n).*\n", lambda row: row[0] * bool(masked[slice(*row.span())].strip()), text
+    )
 
 
 def _inheritance(sheet: Sheet, finding: Finding) -> str:

@@ -83,6 +83,7 @@ class _Shapes(Evaluator):
 
     def __init__(self, sheet: Sheet, model: list[str]) -> None:
         super().__init__(sheet)
+        self.misfits: dict[str, values.Misfit] = {}
         rng = np.random.default_rng(0)
         self.values = {
             key: sampling.draw(found, rng, 1.0, "unit") if found.given is None else found.given[()]
@@ -92,7 +93,8 @@ class _Shapes(Evaluator):
         for key in model:
             try:
                 self.values[key] = self.whole(sheet.definitions[key].formula)
-            except values.Misfit:  # in a formula that only claims use, it makes them wrong
+            except values.Misfit as misfit:  # where only claims use it, it makes them wrong
+                self.misfits[key] = misfit
                 if key not in used:
                     raise
 
@@ -100,5 +102,5 @@ class _Shapes(Evaluator):
         if self.sheet.is_constant(node.text):
             return super().named(node)
         if node.text not in self.values:
-            raise values.Misfit(f"{self.sheet.spelled(node.text)} cannot be computed")
+            raise self.misfits.get(node.text) or values.Misfit("this is defined too late")
         return self.values[node.text]

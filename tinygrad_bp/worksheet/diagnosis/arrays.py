@@ -129,6 +129,10 @@ def _a(kind: str) -> str:
 
 def _products(case: Case, node: Node) -> Iterator[Edit]:
     items = factors(node)
+    if sum(operator.kind not in ("", ELEMENTWISE, DIVIDED) for operator in node.ops) > 1:
+        entrywise = [(op if op.kind == DIVIDED else Operator(ELEMENTWISE), x) for op, x in items]
+        mistake = say("matrix products stand where elementwise products belong")
+        yield replace(node, product_of(entrywise), 1.15, mistake)
     for position, (operator, right) in enumerate(items[1:], 1):
         if operator.kind == DIVIDED or case.shape(right) == ():
             continue

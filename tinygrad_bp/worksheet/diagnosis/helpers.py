@@ -47,6 +47,9 @@ def repair_of_helper(sheet: Sheet, key: str, users: list[Finding]) -> Diagnosis 
     texts: dict[Node, str | None] = {}
 
     def accept(formula: Node) -> bool:
+        edited = (t.of(syntax.transform(t.formula, {focus: formula}.get)) for t in trials)
+        if not all(trial.holds_at(trial.points.random[:1]) for trial in edited):
+            return False
         texts[formula] = writer.confirmed(formula, trials, place=focus)
         return texts[formula] is not None
 

@@ -90,6 +90,8 @@ def _linear_places(formula: Node) -> Iterator[Node]:
             stack += [arg for op, arg in syntax.factors(node) if op.kind != DIVIDED]
         elif node.kind in ("fraction", "index"):
             stack.append(node.args[0])
+        elif (node.kind, node.text) == ("call", "where"):
+            stack += node.args[1:]
         elif node.kind in ("sum", "group", "transpose"):
             stack += node.args
         elif node.kind == "call" and node.text in _LINEAR_CALLS:
@@ -110,7 +112,9 @@ class Linear:
         if np.isnan(self.gap):
             return {}
         places = set(_linear_places(case.formula)).intersection(case.nodes)
-        scope = _Probed(case, {node for node in places if node.kind not in ("group", "string")})
+        scope = _Probed(
+            case, {node for node in places if node.kind != "group" and case.shape(node) is not None}
+        )
         try:
             pair = values.comparable(scope.value(case.formula), case.true)
         except WorksheetError:

@@ -189,7 +189,9 @@ class Paths:
             for consumer, term in parts if len(parts) > 1 else ():
                 is_one_of_several = [c for c, _ in parts].count(consumer) > 1
                 filled = self._with(term, self.gradient(consumer))
-                pieces += self.pool.piece(filled, 0.0, consumer + "*" * is_one_of_several)
+                pieces += self.pool.piece(
+                    filled, 0.002 * size(filled), consumer + "*" * is_one_of_several
+                )
         return pieces[: 4 * _MOST_PATHS]
 
     @cached_property
@@ -324,6 +326,12 @@ def _tidied(node: Node) -> Node:
         return node.args[0].args[0]
     if node.kind != "product":
         return node
+    reshaped = [
+        arg.args[1].args for arg in node.args if (arg.kind, arg.text) == ("call", "reshape")
+    ]
+    ones = [[length.text == "1" for length in shape] for shape in reshaped]
+    if ones == [[False, True], [True, False]] and len(node.args) == 2:  # a column times a row
+        return syntax.call("outer", *(arg.args[0] for arg in node.args))
     items, is_negative = [], False
     entrywise = (syntax.ELEMENTWISE, syntax.SCALED, syntax.DIVIDED, "")
     for position, (operator, factor) in enumerate(syntax.factors(node)):

@@ -58,6 +58,15 @@ class Constant(NamedTuple):
         """2 * node / m, with the sign, if any, left to the caller."""
         items = [(Operator(SCALED), factor) for factor in self.above]
         first, *rest = syntax.factors(node)
+        divisors = [item for item in rest if item[0].kind == DIVIDED]
+        if len(items) == 1 and not self.below:  # m * x / m is x
+            same = [
+                item
+                for item in divisors
+                if syntax.outline(item[1]) == syntax.outline(self.above[0])
+            ]
+            if same:
+                return syntax.product_of([first, *(item for item in rest if item is not same[0])])
         is_plain = all(part.text.isdecimal() for part in (first[1], *self.above, *self.below))
         if is_plain and rest and (merged := float(first[1].text) * self.value).is_integer():
             return syntax.product_of([(first[0], number(int(merged))), *rest])

@@ -26,6 +26,7 @@ _TOLERANCE = 1e-8  # of a gap: what passes is only a candidate, and is then chec
 _SHARP = 1e-10  # rounding error, as measured with a disturbance far larger than real rounding
 _MOST_CANDIDATES = 60  # of one round
 _MOST_REPAIRED_SHAPES = 12
+_MOST_REJECTIONS = 25  # of candidates that passed at three points; each costs a full check
 _MOST_IN_A_TERM = 120
 _PLAIN_MISTAKE = 1.25  # no path or term costs less, so a cheaper edit ends the search early
 _FAR_FETCHED = 1.7  # with two edits this dear, anything can be made to fit
@@ -273,6 +274,7 @@ class Search:
                 focus = case.edited(edit, case.focus)
                 if not self._cancels_itself(focus) and self.accept(focus):
                     return Repair(edit.cost, edit.mistake, focus)
+                case.work.add(0, operations=limits.MAX_SEARCH_WORK // _MOST_REJECTIONS)
         return None
 
     def _cancels_itself(self, formula: Node) -> bool:

@@ -148,6 +148,8 @@ class Evaluator:
         total, is_row = self.value(node.args[0]), node.args[0] in self.rows
         for position in range(1, len(node.args)):
             kind, factor = node.ops[position].kind, self.value(node.args[position])
+            if kind == syntax.BESIDE and _is_complement(*node.args[position - 1 : position + 1]):
+                kind = syntax.ELEMENTWISE
             rows = (is_row, node.args[position] in self.rows)
             total, was = values.multiplied(kind, total, factor, rows)
             if node.span or self.notes_all_products:
@@ -270,6 +272,13 @@ class Evaluator:
         if node.text == "diag" and len(node.args) == 1:
             if type(jacobian := self.value(node.args[0])) is Jacobian:
                 return jacobian.matrix
+        if node.text in ("tr", "trace", "det") and node.args and not self.sheet.reading.is_matlab:
+            inner = bare(node.args[0])
+            if (inner.kind, inner.text) == ("power", "^") and bare(inner.args[1]).text.isdecimal():
+                raise WorksheetError(
+                    "this has two readings: a matrix power, as in A @ A, or an entrywise one, A**2",
+                    inner.place,
+                )
         return self._applied(node, None)
 
     def _applied(self, node: Node, first: Any) -> Any:
@@ -328,6 +337,14 @@ class Evaluator:
 
     def _keyword(self, node: Node) -> Any:
         raise WorksheetError("a keyword comes after the other arguments, in a library function")
+
+
+def _is_complement(left: Node, right: Node) -> bool:
+    """a(1 - a) is entrywise even for a square a: as a matrix product it would have I for 1."""
+    difference = bare(right)
+    if difference.kind != "sum" or [term.text for term in difference.args] != ["1", left.text]:
+        return False
+    return syntax.outline(difference.args[1]) == syntax.outline(left)
 
 
 def _whole_number(value: Any) -> int | None:

@@ -118,6 +118,10 @@ def _sized(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *sizes: function(sizes[0] if len(sizes) == 1 else sizes)
 
 
+def _transpose(x: Any, *order: Any, axes: Any = None) -> Any:
+    return np.transpose(x, order[0] if len(order) == 1 else order or axes)
+
+
 def _extreme(pairwise: np.ufunc, overall: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *x, **options: pairwise(*x) if len(x) == 2 else overall(*x, **options)
 
@@ -178,7 +182,7 @@ FUNCTIONS = {
     **_from(np, "heaviside logical_and logical_or", 2, _broadcast),
     **_from(np, "sum mean prod var std amax amin median cumsum cumprod sort", 1),
     **_from(np, "diff", 1, lambda x, n=1, *_, **__: size_of(x) + 1000 * n),
-    **_from(np, "transpose swapaxes moveaxis squeeze expand_dims ravel flip roll", 1),
+    **_from(np, "swapaxes moveaxis squeeze expand_dims ravel flip roll", 1),
     **_from(np, "trace diagonal tril triu ones_like zeros_like argmax argmin logical_not", 1),
     **_from(np, "concatenate stack hstack vstack column_stack", 1),
     **_from(np, "tile repeat broadcast_to", 1, _all_pairs),
@@ -215,6 +219,7 @@ FUNCTIONS = {
     "norm1": Entry(lambda x: np.sum(np.abs(x)), 1),
     "logdet": Entry(lambda x: np.log(np.linalg.det(x)), 1),
     "reshape": Entry(lambda x, *sizes: _sized(lambda shape: np.reshape(x, shape))(*sizes), 1),
+    "transpose": Entry(_transpose, 1),
     "ones": Entry(_sized(np.ones), 0, _all_pairs),
     "zeros": Entry(_sized(np.zeros), 0, _all_pairs),
     "array": Entry(lambda x: x, 1),

@@ -72,7 +72,7 @@ class _Interpreter:
         # J(θ) = ... also defines the quantity J, if that is used or can only be the output.
         is_named = head.text in self.sheet.spellings or head.text == self.sheet.output
         unused = vocabulary.mentions[head.text] <= 1
-        if is_named or (unused and all(key in vocabulary.assigned for key in parameters)):
+        if is_named or (unused and any(key in vocabulary.assigned for key in parameters)):
             assert head.span is not None
             self.sheet.spellings.setdefault(head.text, self.reading.source[head.span].split("(")[0])
             quantity = Node("name", text=head.text, span=head.span)
@@ -154,7 +154,9 @@ class _Interpreter:
         key, sign = _target(equation), equation.signs[0].value
         if key in self.inputs:
             return sign != "=" or key in names_in(right)
-        # w_new = w - α dE/dw, with a rate that the sheet never defines
+        # Δw = -α dE/dw or w_new = w - α dE/dw, with a rate that the sheet never defines
+        if key.startswith("Delta") and key.removeprefix("Delta") in self.inputs:
+            return not self.in_model and self.reading.vocabulary.mentions[key] == 1
         steps = syntax.terms(right)
         if self.in_model or left.kind != "name" or self._is_known(key) or len(steps) != 2:
             return False

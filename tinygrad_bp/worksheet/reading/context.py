@@ -26,12 +26,17 @@ _ADVICE = {
 }
 
 
-def settle(tokens: list[Token], vocabulary: Vocabulary, source: Source) -> list[Token]:
-    return _Settler(tokens, vocabulary, source).run()
+def settle(
+    tokens: list[Token], vocabulary: Vocabulary, source: Source, is_matlab: bool
+) -> list[Token]:
+    return _Settler(tokens, vocabulary, source, is_matlab).run()
 
 
 class _Settler:
-    def __init__(self, tokens: list[Token], vocabulary: Vocabulary, source: Source) -> None:
+    def __init__(
+        self, tokens: list[Token], vocabulary: Vocabulary, source: Source, is_matlab: bool
+    ) -> None:
+        self.is_matlab = is_matlab
         self.tokens = list(tokens)
         self.vocabulary = vocabulary
         self.source = source
@@ -39,12 +44,12 @@ class _Settler:
         self.position = 0
         self.result: list[Token] = []
         self.open_bars = 0
-        self.numbers_until = 0  # the end of a bracket that holds nothing but numbers
+        self.literal_end = 0  # the end of a bracket in which spaces separate entries
 
     def run(self) -> list[Token]:
         while self.position < len(self.tokens):
             token = self.tokens[self.position]
-            if self.position < self.numbers_until:
+            if self.position < self.literal_end:
                 self._separate_entries(token)
             self.position += 1
             handler = getattr(self, f"_on_{token.type.lower()}", None)
@@ -190,18 +195,18 @@ class _Settler:
             looks_like_index = (
                 kinds <= _ONLY_IN_AN_INDEX or bool(kinds & {"COLON", "COMMA"}) or len(inside) == 1
             )
-            in_literal = self.position <= self.numbers_until
+            in_literal = self.position <= self.literal_end
             if last.type == "NAME" or (follows_value and looks_like_index and not in_literal):
                 return token.retyped("INDEX")
-        if kinds <= {"NUMBER", "SIGN", "COMMA", "SEMICOLON", "LSQB", "RSQB"}:
-            self.numbers_until = max(self.numbers_until, end)
+        if self.is_matlab or kinds <= {"NUMBER", "SIGN", "COMMA", "SEMICOLON", "LSQB", "RSQB"}:
+            self.literal_end = max(self.literal_end, end)
         return token
 
     def _separate_entries(self, token: Token) -> None:
         """`[1 -2]` has two entries, as MATLAB and NumPy print them."""
         last = self.result[-1]
         signs_next = token.type == "SIGN" and self.tokens[self.position + 1].start == token.end
-        starts_entry = token.type in ("NUMBER", "LSQB") or (signs_next and last.end < token.start)
-        if last.type in ("NUMBER", "RSQB") and starts_entry:
+        starts_entry = signs_next or token.type in ("NUMBER", "NAME", "LSQB")
+        if self._after_operand() and starts_entry and last.end < token.start:
             new_row = last.type == "NUMBER" and "\n" in self.source.plain[last.end : token.start]
             self.result.append(token.retyped("SEMICOLON" if new_row else "COMMA"))

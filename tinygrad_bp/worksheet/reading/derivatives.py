@@ -109,6 +109,8 @@ class _Finder:
         words = [t.value for t in (above, below) if t.type == "NAME"]
         if len(words) < 2:
             return True
+        if words == ["d", "d"]:
+            return "d" not in self.vocabulary.assigned
         unknown = [word for word in words if word[1:] not in self.vocabulary]
         unknown = [word for word in unknown if not self.vocabulary.function(word[1:])]
         return len(unknown) < 2 and not any(word in self.vocabulary.assigned for word in unknown)

@@ -115,4 +115,6 @@ def _parsed(
         token.retyped("TIMES", dialect.get(token.value)) if token.type == "TIMES" else token
         for token in vocabulary.with_raised_names(statement)
     ]
-    return parser.parse(settle(mark_derivatives(statement, vocabulary), vocabulary, source), source)
+    return parser.parse(
+        settle(mark_derivatives(statement, vocabulary), vocabulary, source, is_matlab), source
+    )

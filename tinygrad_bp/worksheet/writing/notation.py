@@ -98,7 +98,8 @@ def notation_of(sheet: Sheet, line: Span, formula: Node) -> Notation:
                 before = source[Span(node.span.start, node.args[0].span.start)]
                 after = source[Span(node.args[0].span.end, node.span.end)]
                 if node.kind == "call" and (head := re.fullmatch(r"([^()]+?)(\\left)?\(", before)):
-                    functions[node.text] = head[1]
+                    if written is formula or "np." not in mathematics or "." in head[1]:
+                        functions[node.text] = head[1]
                 elif (
                     node.kind == "call"
                     and not before

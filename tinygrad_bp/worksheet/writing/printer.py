@@ -223,6 +223,8 @@ class Printer:
             return self._product(times(args[0], MATMUL, transposed(args[1])))
         if self.notation.is_latex and node.text == "sqrt" and len(args) == 1:
             return rf"\sqrt{{{self.text(bare(args[0]))}}}"
+        if self.notation.is_latex and node.text == "inv" and len(args) == 1:
+            return f"{{{self.text(args[0], ATOM)}^{{-1}}}}"
         if self.notation.is_matlab and [arg.text for arg in args[1:]] == ["axis", "keepdims"]:
             args = (args[0], number(int(args[1].args[0].text) + 1))
         if node.text in self.notation.methods and args:

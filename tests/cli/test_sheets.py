@@ -1,0 +1,101 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tinygrad_bp.cli import main
+
+RIGHT = "z = w*x\nE = z^2\ndE/dw = 2*z*x\n"
+WRONG = "z = w*x\nE = z^2\n∂E/∂w = z*x\n"
+
+
+@pytest.fixture(autouse=True)
+def sheets(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("right.txt").write_text(RIGHT, "utf-8-sig")
+    Path("wrong.txt").write_text(WRONG, "utf-8")
+    Path("broken.txt").write_text("E = (w\n", "utf-8")
+
+
+@pytest.mark.parametrize(("name", "status"), [("right", 0), ("wrong", 1), ("broken", 2), ("no", 2)])
+def test_exit_status(name, status):
+    assert main(["check", f"{name}.txt"]) == status
+
+
+def test_the_report_names_the_mistake_without_colour_in_a_pipe(capsys):
+    main(["check", "wrong.txt"])
+    out = capsys.readouterr().out
+    assert "the factor 2 is missing" in out
+    assert "fix: ∂E/∂w = 2*z*x" in out
+    assert "\x1b" not in out
+
+
+def test_an_unreadable_sheet_does_not_stop_the_rest(capsys):
+    assert main(["check", "--json", "broken.txt", "wrong.txt"]) == 2
+    out, err = capsys.readouterr()
+    broken, wrong = map(json.loads, out.splitlines())
+    assert (broken["ok"], broken["claims"]) == (False, [])
+    assert err.splitlines() == [
+        "broken.txt: line 1, column 5: this ( is never closed",
+        "    E = (w",
+        "        ^",
+    ]
+    claim = {"line": 3, "name": "∂E/∂w", "verdict": "wrong", "fix": "∂E/∂w = 2*z*x"}
+    claim["mistake"] = "the factor 2 is missing"
+    assert wrong == {"file": "wrong.txt", "ok": False, "claims": [claim]}
+
+
+def test_a_folder_is_checked_sheet_by_sheet(capsys):
+    Path("photo.png").write_bytes(b"\x89PNG")
+    assert main(["check", "."]) == 2
+    assert capsys.readouterr().out.endswith("3 sheets: 1 right, 1 with mistakes, 1 unreadable.\n")
+
+
+def test_another_encoding_is_named_as_the_cause(capsys):
+    Path("wide.txt").write_text(RIGHT, "utf-16")
+    assert main(["check", "wide.txt"]) == 2
+    assert "Save the sheet as UTF-8" in capsys.readouterr().err
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(WRONG.encode())))
+    assert main(["check", "-"]) == 1
+
+
+def test_the_page_has_every_sheet_with_formulas_and_a_picture():
+    assert main(["check", "wrong.txt", "broken.txt", "--html", "report.html"]) == 2
+    page = Path("report.html").read_text("utf-8")
+    assert all(part in page for part in ("<math", "<svg", "the factor 2", "never closed"))
+
+
+def test_html_never_writes_over_a_sheet():
+    assert main(["check", "--html", "right.txt", "wrong.txt"]) == 2
+    assert Path("right.txt").read_text("utf-8-sig") == RIGHT
+
+
+def test_explain(capsys):
+    assert main(["explain", "right.txt", "--wrt", "w"]) == 0
+    assert "∂E/∂w" in capsys.readouterr().out
+    assert main(["explain", "right.txt", "--wrt", "w", "--latex"]) == 0
+    assert r"\frac{\partial E}{\partial w}" in capsys.readouterr().out
+    assert main(["explain", "right.txt", "--wrt", "ww"]) == 2
+    assert "nothing called ww" in capsys.readouterr().err
+
+
+def test_draw(capsys):
+    assert main(["draw", "right.txt", "-o", "graph.svg", "--wrt", "w"]) == 0
+    assert "<svg" in Path("graph.svg").read_text("utf-8")
+    assert main(["draw", "right.txt", "-o", "graph.doc"]) == 2
+    assert ".svg" in capsys.readouterr().err
+
+
+def test_the_module_is_the_same_command_and_survives_an_ascii_console(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    command = [sys.executable, "-m", "tinygrad_bp", "check", "wrong.txt"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "")
+    assert "the factor 2 is missing" in result.stdout
