@@ -24,7 +24,7 @@ def description():
 
 
 def peak_flops(turns=20_000_000, chains=12):
-    """Float32 operations a second on all cores, in independent multiply-adds that read no memory."""
+    """Float32 operations a second on all cores, in multiply-adds that wait for nothing."""
     host, dtype = engine.host(), np.dtype(np.float32)
     builder, lanes = Builder(host), host.vector_bytes // 4
     start = [builder.constant(n + 3, dtype, lanes) for n in range(chains)]

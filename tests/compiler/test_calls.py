@@ -227,3 +227,11 @@ def test_a_forked_child_runs_and_compiles():
     assert right_for(0.1)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.map_async(right_for, [0.2, 3]).get(60) == [True, True]
+
+
+def test_an_op_that_needs_real_values_gets_them_after_large_arrays():
+    def f(x):
+        stack = np.stack([x.T @ x, x.T @ x + 1]) * 2
+        return np.linalg.cholesky(stack[0])[0, 0], bp.vmap(np.linalg.inv)(stack).sum()
+
+    assert_allclose(bp.jit(f)(LARGE), f(LARGE), rtol=1e-6)

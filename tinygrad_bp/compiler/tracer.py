@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import ops
+from tinygrad_bp.compiler.examples import Examples
 from tinygrad_bp.errors import TraceError
 from tinygrad_bp.graph import NEEDS_GRAD, OPEN, TRACED, Node, Value, Variable, operand
 from tinygrad_bp.graph.mode import mode
@@ -47,6 +48,7 @@ class Tracer:
         self.arrays: dict[int, tuple[Any, Node]] = {}  # outer arrays that feed a node, by id
         self.gradients: dict[Node, Any] = {}  # of intermediates
         self.lent: dict[int, tuple[Any, Node]] = {}  # the `.data` of intermediates, by id
+        self.examples = Examples()
         self.ran_backward = False
 
     def read(self, x: Any) -> Any:
@@ -88,7 +90,7 @@ class Tracer:
             if isinstance(x, Value):
                 return x
             x = ops.reshape(x, shape=())
-            result = Value.constant(float(x.node.value), TRACED)
+            result = Value.constant(float(self.examples.real(x.node.value)), TRACED)
             result.link(ops.detach, (x.node,), (x.node.value,), {})
             return result
         if isinstance(x, Value):

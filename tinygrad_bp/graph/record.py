@@ -55,10 +55,13 @@ def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) 
         is_float = type(out) is not bool
     else:
         try:
-            forward = (
-                np.errstate(all="ignore")(op.forward) if watching or flags & TRACED else op.forward
-            )
-            out = forward(*values, **params)
+            if tracer is not None:
+                out = tracer.examples.forward(op, values, params)
+            elif watching or flags & TRACED:
+                with np.errstate(all="ignore"):
+                    out = op.forward(*values, **params)
+            else:
+                out = op.forward(*values, **params)
         except ValueError as error:
             if type(error) is ValueError and len(values) == 2 and op.notation is not None:
                 raise _shape_error(op, inputs, values) from error

@@ -103,6 +103,8 @@ def _batch_size(batches: Any) -> int:
 
 def _example(batch: Any) -> Any:
     value = batch.node.value if isinstance(batch, Variable) else batch
+    if tracer := current_mode().tracer:
+        value = tracer.examples.real(value)
     first = np.array(value[0]) if len(value) else np.zeros(value.shape[1:], value.dtype)
     needs_grad = isinstance(batch, Variable) and batch.requires_grad
     example = ArrayNode(first, TRACED | OPEN | NEEDS_GRAD * needs_grad)

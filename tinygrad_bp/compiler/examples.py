@@ -1,0 +1,73 @@
+"""The example values of a trace. Large ones are only computed if an op must see them.
+
+A trace needs shapes and dtypes. Computing and keeping every large array would make the first call
+slower, and several times larger in memory, than all the calls after it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.ops import Elementwise, Linear, Op, shape_of
+from tinygrad_bp.ops.extremes import Extreme
+from tinygrad_bp.ops.product import Product
+from tinygrad_bp.ops.requirements import check
+
+LARGE = 2**14  # entries
+
+
+class Examples:
+    def __init__(self) -> None:
+        # By the id of a blank, an array of zeros that takes no memory: itself, and its recipe.
+        self.blanks: dict[int, tuple[Any, Op, Sequence[Any], dict[str, Any]]] = {}
+        self.computed: dict[int, Any] = {}
+
+    @np.errstate(all="ignore")
+    def forward(self, op: Op, values: Sequence[Any], params: dict[str, Any]) -> Any:
+        """The op's result, or a blank of its shape and dtype."""
+        has_blank = any(id(x) in self.blanks for x in values)
+        if has_blank or any(getattr(x, "size", 0) >= LARGE for x in values):
+            form = _form(op, values, params, has_blank)
+            if form is not None:
+                blank = np.broadcast_to(np.zeros((), form[1]), form[0])
+                self.blanks[id(blank)] = blank, op, values, params
+                return blank
+        return op.forward(*map(self.real, values), **params)
+
+    @np.errstate(all="ignore")
+    def real(self, value: Any) -> Any:
+        """What a blank stands for. Any other value is itself."""
+        stack = [value]
+        while stack:
+            key = id(stack[-1])
+            if key not in self.blanks or key in self.computed:
+                stack.pop()
+                continue
+            _, op, values, params = self.blanks[key]
+            missing = [x for x in values if id(x) in self.blanks and id(x) not in self.computed]
+            stack += missing
+            if not missing:
+                inputs = [self.computed.get(id(x), x) for x in values]
+                self.computed[key] = op.forward(*inputs, **params)
+        return self.computed.get(id(value), value)
+
+
+def _form(op: Op, values: Sequence[Any], params: dict[str, Any], has_blank: bool) -> Any:
+    """The result's shape and dtype, if they can be had cheaply and without the real values."""
+    if isinstance(op, Elementwise):
+        shape = np.broadcast_shapes(*map(shape_of, values))
+        ones = [np.ones(1, x.dtype) if hasattr(x, "dtype") else x for x in values]
+        return (shape, np.asarray(op.forward(*ones)).dtype) if math.prod(shape) else None
+    if isinstance(op, Product) and min(map(np.ndim, values)) >= 2:
+        a, b = values
+        if a.shape[-1] == b.shape[-2]:
+            stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            return (*stack, a.shape[-2], b.shape[-1]), np.result_type(a, b)
+    if has_blank and op is check:  # the compiled code makes the check
+        return (), bool
+    if has_blank and isinstance(op, Linear | Extreme | Product):  # zeros do them no harm
+        result = op.forward(*values, **params)
+        return result.shape, result.dtype
+    return None
