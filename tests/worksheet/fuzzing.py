@@ -33,7 +33,7 @@ WORDS += [
 
 
 def mutated(text, rng):
-    """The text with a few tokens dropped, doubled, swapped or replaced: bytes alone seldom parse."""
+    """The text with a few tokens dropped, copied or replaced: random bytes seldom parse."""
     tokens = _TOKEN.findall(text) or ["="]
     for _ in range(rng.randint(1, 3)):
         start, other = rng.randrange(len(tokens)), rng.randrange(len(tokens))

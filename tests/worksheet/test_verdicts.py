@@ -52,7 +52,8 @@ def test_a_conditional_claim_names_only_the_input_that_breaks_it():
 
 
 def test_blame_passes_through_helpers_and_stops_at_a_corrected_line():
-    sheet = "dE/dz = a - t\nstep = dE/dz\nhalf = step / 2\ndw = 2*half*x\ndz = (a - t)*a*(1 - a)\ndb = dz"
+    sheet = "dE/dz = a - t\nstep = dE/dz\nhalf = step / 2\ndw = 2*half*x\n"
+    sheet += "dz = (a - t)*a*(1 - a)\ndb = dz"
     report = bp.check_worksheet(NEURON + sheet)
     assert [claim.verdict for claim in report.claims] == ["wrong", "inherited", "holds", "holds"]
     assert report.claims[1].detail == "this step is right; it uses dE/dz from line 4"

@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tinygrad-bp",
         description="Check hand derivations against autodiff, explain gradients and draw them.",
-        epilog="Exit status: 0 if every claim holds, 1 if some claim does not, 2 for unusable input.",
+        epilog="Exit status: 0 if every claim holds, 1 if one does not, 2 for unusable input.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")

@@ -75,7 +75,9 @@ def _find_output(sheet: Sheet) -> str:
     else:
         advice = "add a line"
     example = sheet.spelled(scalars[0]) if scalars else "L"
-    raise WorksheetError(f"{subject}: {advice} such as `output: {example}`", first and first.span)
+    raise WorksheetError(
+        f"{subject}: {advice} such as `output: {example}`", first.span if first else None
+    )
 
 
 class _Shapes(Evaluator):

@@ -42,6 +42,9 @@ class Trial:
     def of(self, formula: Node) -> Trial:
         return Trial(self.points, self.subject, formula, self.meanings)
 
+    def edited(self, old: Node, new: Node) -> Trial:
+        return self.of(syntax.transform(self.formula, {old: new}.get))
+
     def true(self, point: Point) -> Any:
         return Scope(point, self.points.meanings).whole(self.subject)
 

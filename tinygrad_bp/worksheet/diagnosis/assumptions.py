@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_bp.check.closeness import close
 from tinygrad_bp.check.wording import listed
-from tinygrad_bp.worksheet.diagnosis.paths import Paths
+from tinygrad_bp.worksheet.diagnosis.chain import Chain
 from tinygrad_bp.worksheet.model import differentiation, values
 from tinygrad_bp.worksheet.model.sheet import Input
 from tinygrad_bp.worksheet.reading import syntax
@@ -38,7 +38,7 @@ def _holds_with(trial: Trial, count: int, **choices: object) -> bool:
 
 
 def _domains(found: Input, thorough: bool) -> Iterator[str]:
-    if found.domain is None and len(found.shape) == 2 and found.shape[0] == found.shape[1] > 1:
+    if found.domain is None and values.is_square(found.shape) and found.shape[0] > 1:
         yield "symmetric"
     if found.domain in (None, "positive", "probability", "binary") and found.shape:
         yield "distribution"
@@ -96,17 +96,17 @@ def needed_values(trial: Trial) -> str:
     )
 
 
-def diagonal_only(paths: Paths) -> str | None:
+def diagonal_only(chain: Chain) -> str | None:
     """The quantity, such as a softmax, whose entries the claim treats as independent."""
-    case, sheet, point = paths.case, paths.sheet, paths.case.point
+    case, sheet, point = chain.case, chain.sheet, chain.case.point
     claimed = case.value(case.formula)
-    if not paths.steps or not isinstance(claimed, np.ndarray):
+    if not chain.steps or not isinstance(claimed, np.ndarray):
         return None
     if type(case.true) is values.Jacobian:
         diagonal = _diagonal(case.true)
         forms = [] if diagonal is None else [diagonal, np.diag(diagonal.ravel())]
-        return sheet.label(paths.output) if any(close(claimed, x) for x in forms) else None
-    between = [key for key in paths.steps if key in point.nodes][:_MOST_INPUTS]
+        return sheet.label(chain.output) if any(close(claimed, x) for x in forms) else None
+    between = [key for key in chain.steps if key in point.nodes][:_MOST_INPUTS]
     for out, source in itertools.permutations(between, 2):
         shape = values.shape_of(point.values[out])
         is_step = source in sheet.behind(sheet.inputs_of.get(out, []))
@@ -117,10 +117,10 @@ def diagonal_only(paths: Paths) -> str | None:
         ):
             continue
         diagonal = _diagonal(case.value(syntax.derivative(out, source)))
-        upstream = case.value(syntax.Node("derivative", (paths.subject.args[0], syntax.name(out))))
+        upstream = case.value(chain.symbol(out))
         if diagonal is not None and isinstance(upstream, np.ndarray):
             found = differentiation.backward(point.nodes[source], case.work, upstream * diagonal)
-            if close(claimed, differentiation.gradient_in(found, point.nodes[paths.variable])):
+            if close(claimed, differentiation.gradient_in(found, point.nodes[chain.variable])):
                 return sheet.label(out)
     return None
 

@@ -1,108 +1,22 @@
-"""A wrong formula under examination at one point, and the edits that can be tried on it."""
+"""A wrong formula under examination at one point."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.worksheet.diagnosis.edit import Change, Edit, Phrase, rebuilt, say
 from tinygrad_bp.worksheet.model import values
 from tinygrad_bp.worksheet.model.point import Point, Scope
 from tinygrad_bp.worksheet.model.values import Shape, comparable, shape_of
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.source import WorksheetError
-from tinygrad_bp.worksheet.reading.syntax import DIVIDED, ELEMENTWISE, SCALED, Node, Operator
+from tinygrad_bp.worksheet.reading.syntax import Node
 from tinygrad_bp.worksheet.verdicts import Trial
 
-Change = Callable[[Node], Node]
-_NOT_EDITED = ("derivative", "keyword", "slice", "tuple")
-
-
-@dataclass(frozen=True)
-class Phrase:
-    """Words with formulas in them, which are printed last, in the author's notation."""
-
-    template: str
-    parts: tuple[Any, ...] = ()
-    is_list: bool = False
-
-
-def say(template: str, *parts: Node | Phrase | str) -> Phrase:
-    return Phrase(template, parts)
-
-
-def both(first: Phrase, second: Phrase) -> Phrase:
-    """The mistakes as one list: "a, and b", or "a, b, and c"."""
-    parts = [p for one in (first, second) for p in (one.parts if one.is_list else (one,))]
-    return Phrase(", ".join(["{}"] * (len(parts) - 1)) + ", and {}", tuple(parts), is_list=True)
-
-
-@dataclass(frozen=True)
-class Edit:
-    """A mistake and its repair. A change gets its node with the edits inside it already made."""
-
-    cost: float
-    mistake: Phrase
-    changes: tuple[tuple[Node, Change], ...]
-
-    def __add__(self, other: Edit) -> Edit:
-        mistake = both(self.mistake, other.mistake)
-        return Edit(self.cost + other.cost, mistake, self.changes + other.changes)
-
-
-def replace(old: Node | Sequence[Node], new: Node, cost: float, mistake: Phrase) -> Edit:
-    nodes = [old] if isinstance(old, Node) else old
-    return Edit(cost, mistake, tuple((node, lambda _: new) for node in nodes))
-
-
-def change(node: Node, how: Change, cost: float, mistake: Phrase) -> Edit:
-    return Edit(cost, mistake, ((node, how),))
-
-
-def rebuilt(parent: Node, args: list[Node]) -> Node:
-    """The parent with new arguments, as one would write it: a + (b + c) is a + b + c."""
-    if parent.kind == "group" and _needs_no_brackets(parent, args[0]):
-        return args[0]
-    if parent.kind not in ("sum", "product"):
-        return parent.with_args(args)
-    items: list[tuple[Operator, Node]] = []
-    for operator, old, new in zip(parent.ops, parent.args, args, strict=True):
-        if new is old:
-            items.append((operator, new))
-        elif parent.kind == "sum":
-            items += _as_terms(operator, new)
-        else:
-            items += _as_factors(parent, operator, new)
-    if [operator for operator, _ in items] == list(parent.ops):
-        return parent.with_args([node for _, node in items])
-    return (syntax.sum_of if parent.kind == "sum" else syntax.product_of)(items)
-
-
-def _needs_no_brackets(group: Node, content: Node) -> bool:
-    return group.text == "(" and content.kind in ("name", "group", "transpose", "power", "call")
-
-
-def _as_terms(sign: Operator, new: Node) -> list[tuple[Operator, Node]]:
-    if (new.kind, new.text) == ("number", "0"):
-        return []
-    first, *rest = syntax.terms(new)
-    if sign.kind == "-":
-        rest = [(syntax.opposite(inner), term) for inner, term in rest]
-    return [(syntax.opposite(sign) if first[0].kind == "-" else sign, first[1]), *rest]
-
-
-def _as_factors(parent: Node, operator: Operator, new: Node) -> list[tuple[Operator, Node]]:
-    first, *rest = syntax.factors(new)
-    kinds = {op.kind for op in (*parent.ops, *new.ops)} - {"", SCALED, DIVIDED}
-    if not rest or operator.kind == DIVIDED:
-        return [(operator, new)]
-    if ELEMENTWISE in kinds and len(kinds) > 1:  # brackets keep the two products apart
-        return [(operator, Node("group", (new,), "("))]
-    is_one = (first[1].kind, first[1].text) == ("number", "1") and operator.kind
-    return rest if is_one else [(operator, first[1]), *rest]
+_NOT_EDITED: tuple[syntax.Kind, ...] = ("derivative", "keyword", "slice", "tuple")
 
 
 class Case:
@@ -216,11 +130,3 @@ class Case:
                 return say(f" {preposition} the term {{}}", inner)
             inner = parent
         return say("")
-
-
-def same_nodes(nodes: Iterable[Node]) -> list[list[Node]]:
-    """The nodes grouped by their formulas: all the z in z * (1 - z) are one group."""
-    groups: dict[str, list[Node]] = {}
-    for node in nodes:
-        groups.setdefault(syntax.outline(node), []).append(node)
-    return list(groups.values())

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Container
 
 from tinygrad_bp.worksheet.blame import Finding, as_claim
-from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis, Writer, settled
+from tinygrad_bp.worksheet.diagnosis.diagnose import Diagnosis
 from tinygrad_bp.worksheet.diagnosis.search import Search
+from tinygrad_bp.worksheet.diagnosis.writer import Writer
 from tinygrad_bp.worksheet.model.point import Meanings
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.parser import MAX_DEPTH
-from tinygrad_bp.worksheet.reading.syntax import Node
+from tinygrad_bp.worksheet.reading.syntax import Node, settled
 
 _LARGEST = 600  # nodes in a claim with its helpers written out
 _MOST_USERS = 50
@@ -44,24 +45,17 @@ def repair_of_helper(sheet: Sheet, key: str, users: list[Finding]) -> Diagnosis 
     ]
     if not all(any(node is focus for node in syntax.walk(trial.formula)) for trial in trials):
         return None
-    texts: dict[Node, str | None] = {}
 
-    def accept(formula: Node) -> bool:
-        edited = (t.of(syntax.transform(t.formula, {focus: formula}.get)) for t in trials)
-        if not all(trial.holds_at(trial.points.random[:1]) for trial in edited):
-            return False
-        texts[formula] = writer.confirmed(formula, trials, place=focus)
-        return texts[formula] is not None
+    def accept(formula: Node) -> str | None:
+        edited = (trial.edited(focus, formula) for trial in trials)
+        is_promising = all(trial.holds_at(trial.points.random[:1]) for trial in edited)
+        return writer.confirmed(formula, trials, place=focus) if is_promising else None
 
     # The search is exact where the claim is linear in the helper, so take one that uses it once.
     simplest = min(trials, key=lambda trial: sum(n is focus for n in syntax.walk(trial.formula)))
     search = Search.start(simplest, claim.offset, (), accept, focus)
     repair = search and search.best()
-    if not repair:
-        return None
-    return Diagnosis(
-        writer.words(repair.mistake), repair.formula, texts[repair.formula], repair.cost
-    )
+    return Diagnosis.of(repair, writer) if repair else None
 
 
 def inside_helper(sheet: Sheet, finding: Finding, suspected: Container[str]) -> Diagnosis | None:

@@ -1,10 +1,8 @@
-"""What an edit may bring into a formula: the sheet's own quantities, slopes and constants."""
+"""What an edit may bring into a formula: the sheet's own quantities, slopes and parts."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Container, Iterator
-from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,16 +14,14 @@ from tinygrad_bp.worksheet.model.point import quantities_in
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.syntax import (
-    DIVIDED,
     ELEMENTWISE,
     MINUS,
-    SCALED,
     Node,
-    Operator,
     bare,
     call,
     name,
     number,
+    size,
     walk,
 )
 
@@ -34,7 +30,6 @@ _LINK = 0.045  # the cost of dy/dz in a formula that is a chain of such
 _MOST_PARTS = 150
 _LARGEST_PART = 14  # nodes
 _PARTS = ("sum", "product", "fraction", "power", "call", "comparison", "slope", "index")
-Factors = tuple[tuple[Operator, Node], ...]
 
 
 class Piece(NamedTuple):
@@ -42,49 +37,6 @@ class Piece(NamedTuple):
     cost: float
     value: Any
     remark: str = ""  # what it is, such as "the slope of tanh"
-
-
-class Constant(NamedTuple):
-    value: float
-    cost: float
-    above: tuple[Node, ...]
-    below: tuple[Node, ...]
-
-    @property
-    def node(self) -> Node:
-        return self.applied_to(number(1))
-
-    def applied_to(self, node: Node) -> Node:
-        """2 * node / m, with the sign, if any, left to the caller."""
-        items = [(Operator(SCALED), factor) for factor in self.above]
-        first, *rest = syntax.factors(node)
-        divisors = [item for item in rest if item[0].kind == DIVIDED]
-        if len(items) == 1 and not self.below:  # m * x / m is x
-            same = [
-                item
-                for item in divisors
-                if syntax.outline(item[1]) == syntax.outline(self.above[0])
-            ]
-            if same:
-                return syntax.product_of([first, *(item for item in rest if item is not same[0])])
-        is_plain = all(part.text.isdecimal() for part in (first[1], *self.above, *self.below))
-        if is_plain and rest and (merged := float(first[1].text) * self.value).is_integer():
-            return syntax.product_of([(first[0], number(int(merged))), *rest])
-        if (first[1].kind, first[1].text) != ("number", "1") or not items:
-            items.append((Operator(SCALED), first[1]))
-        below = syntax.product_of([(Operator(SCALED), factor) for factor in self.below])
-        return syntax.product_of(items + rest + [(Operator(DIVIDED), below)] * bool(self.below))
-
-
-def ratio(fraction: Fraction, cost: float) -> Constant:
-    above, below = (
-        (number(part),) * (part != 1) for part in (fraction.numerator, fraction.denominator)
-    )
-    return Constant(float(fraction), cost, above, below)
-
-
-def size(node: Node) -> int:
-    return sum(part.kind != "group" for part in walk(node, stop_at=("derivative",)))
 
 
 def _one_minus(node: Node) -> Node:
@@ -100,7 +52,7 @@ class Pool:
     def piece(self, node: Node, cost: float, remark: str = "") -> Iterator[Piece]:
         value = self.case.value(node)
         if isinstance(value, values.Jacobian):
-            value = value.diagonal if value.diagonal is not None else value.matrix
+            value = value.compact
         if isinstance(value, np.ndarray | float) and np.isfinite(value).all():
             yield Piece(node, cost, value, remark)
 
@@ -155,7 +107,8 @@ class Pool:
                 cost += 0.4  # a weight's gradient is a result; later steps seldom build on it
             if key != sheet.quantity(subject) and (key not in found or node.kind == "name"):
                 cost += 0.4 * (key in self.tainted and key not in used)
-                found |= {key: piece for piece in self.piece(node, cost)}
+                for piece in self.piece(node, cost):
+                    found[key] = piece
         return list(found.values())
 
     def _local_derivatives(self, keys: list[str]) -> Iterator[tuple[Node, float]]:
@@ -174,7 +127,8 @@ class Pool:
                     yield Node("derivative", (subject.args[0], name(key))), 0.25
 
     @cached_property
-    def _model(self) -> list[tuple[str, Node]]:
+    def model(self) -> list[tuple[str, Node]]:
+        """The definitions near the claim, and what it differentiates if that has no name."""
         keys = [piece.node.text for piece in self.quantities if piece.node.kind == "name"]
         definitions = self.sheet.definitions
         found = [(key, definitions[key].formula) for key in keys if key in definitions]
@@ -186,7 +140,7 @@ class Pool:
     def slopes(self) -> list[Piece]:
         """The activations' slopes, as textbooks write them. Numbers decide whether one fits."""
         found: list[Piece] = []
-        for key, formula in self._model:
+        for key, formula in self.model:
             if key and key not in self.sheet.graph_names:
                 continue
             for node in walk(formula, stop_at=("derivative",)):
@@ -223,7 +177,7 @@ class Pool:
         """The small formulas inside the model and inside the claim, and a few near them."""
         nodes = [
             (node, 0.3)
-            for formula in [self.case.focus, *(formula for _, formula in self._model)]
+            for formula in [self.case.focus, *(formula for _, formula in self.model)]
             for node in walk(formula, stop_at=("derivative", "keyword"))
             if node.kind in _PARTS and size(node) <= _LARGEST_PART
         ]
@@ -256,61 +210,6 @@ class Pool:
     @cached_property
     def pieces(self) -> list[Piece]:
         return sorted([*self.quantities, *self.slopes, *self.parts], key=lambda piece: piece.cost)
-
-    @cached_property
-    def constants(self) -> list[Constant]:
-        """Small ratios, alone and with the sheet's sizes, by their symbols where they have one."""
-        fractions = {Fraction(p, q) for p in range(1, 5) for q in range(1, 5)}
-        ratios = [ratio(f, 0.02 * (f.numerator + f.denominator - 2)) for f in sorted(fractions)]
-        symbols = self.symbols
-        units = [Constant(1.0, 0.0, (), ())]
-        for node, value, cost in symbols:
-            forms = [(node, value, 0.0), (syntax.power(node, number(2)), value**2, 0.2)]
-            forms += [(call("sqrt", node), value**0.5, 0.15)]
-            for form, amount, extra in forms:
-                units += [Constant(amount, cost + extra, (form,), ())]
-                units += [Constant(1 / amount, cost + extra, (), (form,))]
-        for (a, x, first), (b, y, second) in itertools.permutations(symbols[:6], 2):
-            cost = first + second + 0.15
-            units += [Constant(x / y, cost, (a,), (b,)), Constant(1 / (x * y), cost, (), (a, b))]
-            units += [Constant(x * y, cost, (a, b), ())]
-        best: dict[str, Constant] = {}
-        for unit, scale in itertools.product(units, ratios):
-            value, cost = unit.value * scale.value, unit.cost + scale.cost
-            known = best.get(key := f"{value:.11e}")
-            if known is None or cost < known.cost:
-                best[key] = Constant(
-                    value, cost, scale.above + unit.above, scale.below + unit.below
-                )
-        del best[f"{1:.11e}"]
-        return list(best.values())
-
-    @cached_property
-    def symbols(self) -> list[tuple[Node, float, float]]:
-        """The sheet's positive constants, each with its value and its cost."""
-        return list(self._symbols())[:12]
-
-    @cached_property
-    def fixed(self) -> set[str]:
-        return {symbol.text for symbol, _, _ in self.symbols if symbol.kind == "name"}
-
-    def _symbols(self) -> Iterator[tuple[Node, float, float]]:
-        sheet, other = self.sheet, self.case.trial.points.random[-1]
-        in_model = {used for key in sheet.graph_names for used in sheet.inputs_of.get(key, [])}
-        for piece in self.quantities:
-            key, value = piece.node.text, piece.value
-            if piece.node.kind == "name" and not np.ndim(value) and 1e-30 < value < 1e30:
-                if other is not self.case.point and other.values.get(key) == value:
-                    yield piece.node, float(value), 0.01 if key in in_model else 0.03
-        lengths = {float(n) for found in sheet.inputs.values() for n in found.shape}
-        numbers = [n for _, formula in self._model for n in walk(formula) if n.kind == "number"]
-        written = {float(n.text): n.text for n in numbers} | {n: f"{n:.0f}" for n in lengths}
-        for value, text in written.items():
-            if value not in (1, 2) and 1e-30 < value < 1e30:
-                yield number(text), value, 0.08
-        for node in (n for _, formula in self._model for n in walk(formula) if n.kind == "call"):
-            if base := {"log2": 2, "exp2": 2, "log10": 10}.get(node.text):
-                yield call("log", number(base)), float(np.log(base)), 0.08
 
 
 def function_name(sheet: Sheet, call: Node) -> str:

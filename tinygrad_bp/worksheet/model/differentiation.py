@@ -16,7 +16,7 @@ from tinygrad_bp.worksheet.reading.source import WorksheetError
 Gradients = dict[graph.Node, Any]
 
 
-def leaf(value: Any, requires_grad: bool = True) -> graph.Variable:
+def leaf(value: Any, requires_grad: bool = True) -> graph.Tensor | graph.Value:
     made = graph.Tensor(value) if shape_of(value) else graph.Value(float(value))
     made.requires_grad = requires_grad
     return made

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp import graph
+from tinygrad_bp.check.closeness import close
 from tinygrad_bp.errors import UnsupportedError
-from tinygrad_bp.worksheet import limits
-from tinygrad_bp.worksheet.model import differentiation, library, values
+from tinygrad_bp.worksheet.model import calls, library, values
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.model.values import Jacobian, Misfit, as_array, numbers, shape_of
 from tinygrad_bp.worksheet.reading import syntax
@@ -100,12 +99,13 @@ class Evaluator:
     def _fit(self, formula: Node, unsized: list[Node], shape: values.Shape, wanted: Any) -> int:
         self.sheet.open_sizes.update(dict.fromkeys(unsized, shape))
         try:
-            value = self._inner(self.arguments).value(formula)
+            value = self.inner(self.arguments).value(formula)
         except Misfit:
             return 0
         return 1 + (wanted is None or values.comparable(value, wanted) is not None)
 
-    def _inner(self, arguments: dict[str, Any]) -> Evaluator:
+    def inner(self, arguments: dict[str, Any]) -> Evaluator:
+        """An evaluator for the body of a function that has these arguments."""
         inner = copy.copy(self)
         inner.known, inner.rows, inner.arguments = {}, set(), arguments
         return inner
@@ -168,20 +168,24 @@ class Evaluator:
 
     def _power(self, node: Node) -> Any:
         inner = bare(node.args[0])
-        if (inner.kind, inner.text, len(inner.args)) == ("call", "norm", 1):
-            if bare(node.args[1]).text == "2" and "norm" not in self.sheet.functions:
-                return np.sum(self.array(inner.args[0]) ** 2)  # ‖x‖² has neither root nor kink
+        is_norm = (inner.kind, inner.text, len(inner.args)) == ("call", "norm", 1)
+        if (
+            is_norm
+            and syntax.is_number(bare(node.args[1]), 2)
+            and not self.sheet.functions.get("norm")
+        ):
+            return np.sum(self.array(inner.args[0]) ** 2)  # ‖x‖² has neither root nor kink
         base, exponent = self.value(node.args[0]), self.array(node.args[1])
-        if bare(node.args[0]).text == "e" and self.sheet.is_constant("e"):
+        if inner.text == "e" and self.sheet.is_constant("e"):
             return np.exp(exponent)
-        if not shape_of(exponent) and (whole := _whole_number(numbers(exponent))) is not None:
-            exponent = exponent + (whole - numbers(exponent)) if whole != exponent else exponent
-            shape = shape_of(base)
-            if node.text == "^" and len(shape) == 2 and shape[0] == shape[1]:
-                if whole == -1:
-                    return np.linalg.inv(as_array(base))
-                if self.sheet.reading.is_matlab:
-                    return np.linalg.matrix_power(as_array(base), whole)
+        whole = None if shape_of(exponent) else _whole_number(numbers(exponent))
+        if whole is not None and whole != exponent:  # a negative base needs it exactly whole
+            exponent = exponent + (whole - numbers(exponent))
+        if whole is not None and node.text == "^" and values.is_square(shape_of(base)):
+            if whole == -1:
+                return np.linalg.inv(as_array(base))
+            if self.sheet.reading.is_matlab:
+                return np.linalg.matrix_power(as_array(base), whole)
         power = values.entrywise(operator.pow, base, exponent, scales=False)
         if node.span and np.isinf(numbers(power)).any() and not syntax.names_in(node):
             raise WorksheetError(_TOO_LARGE)
@@ -210,7 +214,7 @@ class Evaluator:
             pair = values.comparable(self.value(node.args[1]), value)
         except Misfit:
             return value
-        if pair is None or not np.allclose(*map(numbers, pair), 1e-6, 0, equal_nan=True):
+        if pair is None or not close(numbers(pair[0]), numbers(pair[1]), relative=1e-6):
             first, second = (printer.plain(self.sheet, reading) for reading in node.args)
             raise WorksheetError(f"this has two readings: {first} or {second}. Add brackets")
         return value
@@ -237,7 +241,7 @@ class Evaluator:
         if array is np.index_exp:
             return key
         if isinstance(array, tuple):  # X.shape[0], or slogdet(A)[1]
-            return _as_floats(array[key[0]])
+            return values.as_floats(array[key[0]])
         picks = np.broadcast_shapes(*(k.shape for k in key if isinstance(k, np.ndarray)))
         values.require_room(
             np.prod(picks) * values.size_of(array) / max(shape_of(array), default=1)
@@ -261,79 +265,18 @@ class Evaluator:
         if not isinstance(value, np.ndarray | np.floating | float):
             return value
         if np.ndim(value):
-            whole = np.rint(value)
-            if not np.allclose(value, whole, _ROUNDING, 0):
+            rounded = np.rint(value)
+            if not close(value, rounded, relative=_ROUNDING):
                 raise WorksheetError("these must be whole numbers", node.place)
-            return tuple(whole.astype(int).tolist()) if whole.ndim == 1 else whole.astype(int)
+            return tuple(rounded.astype(int).tolist()) if rounded.ndim == 1 else rounded.astype(int)
         whole = _whole_number(value)
         return float(value) if whole is None else whole
 
     def _call(self, node: Node) -> Any:
-        if node.text == "diag" and len(node.args) == 1:
-            if type(jacobian := self.value(node.args[0])) is Jacobian:
-                return jacobian.matrix
-        if node.text in ("tr", "trace", "det") and node.args and not self.sheet.reading.is_matlab:
-            inner = bare(node.args[0])
-            if (inner.kind, inner.text) == ("power", "^") and bare(inner.args[1]).text.isdecimal():
-                raise WorksheetError(
-                    "this has two readings: a matrix power, as in A @ A, or an entrywise one, A**2",
-                    inner.place,
-                )
-        return self._applied(node, None)
-
-    def _applied(self, node: Node, first: Any) -> Any:
-        """A call, with `first` in place of its first argument unless that is None."""
-        positional = [arg for arg in node.args if arg.kind != "keyword"]
-        function = self.sheet.functions.get(node.text)
-        entry = library.FUNCTIONS[node.text] if function is None else None
-        count = len(node.args) if entry is None else entry.arrays
-        arrays = [self._arrays(node, arg) for arg in positional[:count]]
-        arrays[:1] = arrays[:1] if first is None else [first]
-        if function is not None:
-            inner = self._inner(dict(zip(function.parameters, arrays, strict=True)))
-            return inner.whole(function.body)
-        assert entry is not None
-        settings = [self.setting(arg) for arg in positional[count:]]
-        options = {
-            _keyword(arg, entry): self.setting(arg.args[0]) for arg in node.args[len(positional) :]
-        }
-        if node.text in library.REDUCTIONS and len(settings) == 1 and arrays:
-            # MATLAB's sum(X, 2) counts from 1; so must an axis that NumPy does not have.
-            if self.sheet.reading.is_matlab or settings[0] == len(shape_of(arrays[0])):
-                options |= {"axis": settings.pop() - 1, "keepdims": True}
-        if entry.size:
-            values.require_room(entry.size(*arrays, *settings, **options))
-        if node.text in library.CUBIC:
-            self.work.add(max(map(values.size_of, arrays), default=0) ** 1.5 / 200)
-        result = entry.function(*arrays, *settings, **options)
-        if node.text in library.PIECEWISE or node.text in ("norm", "std", "hypot"):
-            axis = options.get("axis", settings[0] if settings else None)
-            if library.is_on_kink(node.text, list(map(numbers, arrays)), numbers(result), axis):
-                self.met_kink(arrays)
-        return _as_floats(result)
-
-    def _arrays(self, call: Node, argument: Node) -> Any:
-        if call.text in library.JOINS and argument.kind in ("tuple", "array"):
-            parts = [self.array(part) for part in argument.args]
-            values.require_room(sum(map(values.size_of, parts)))
-            return parts
-        return self.array(argument)
+        return calls.called(self, node)
 
     def _slope(self, node: Node) -> Any:
-        call = node.args[0]
-        if not call.args or len(node.text) > limits.MAX_DERIVATIVE_ORDER:
-            raise WorksheetError("a slope has the form g'(z), with at most three primes")
-        argument = self.array(call.args[0])
-        is_recorded = isinstance(argument, graph.Variable)
-        variable = differentiation.variable(argument)
-        value = self._applied(call, variable)
-        for remaining in reversed(range(len(node.text))):
-            value = differentiation.derivative(
-                value, variable, self.work, on_nodes=is_recorded or remaining > 0
-            )
-            if type(value) is Jacobian:
-                value = value.matrix if value.diagonal is None else value.diagonal
-        return value
+        return calls.slope(self, node)
 
     def _keyword(self, node: Node) -> Any:
         raise WorksheetError("a keyword comes after the other arguments, in a library function")
@@ -352,20 +295,6 @@ def _whole_number(value: Any) -> int | None:
         return None
     whole = round(float(value))
     return whole if abs(value - whole) <= _ROUNDING * abs(whole) else None
-
-
-def _keyword(node: Node, entry: library.Entry) -> str:
-    if node.kind == "keyword" and entry.is_primitive:
-        return node.text
-    if node.kind != "keyword" or node.text not in library.KEYWORDS:
-        raise WorksheetError("only keywords such as axis= and keepdims= can stand here", node.place)
-    return library.KEYWORDS[node.text]
-
-
-def _as_floats(result: Any) -> Any:
-    if isinstance(result, np.ndarray | np.generic | int | float):
-        return np.asarray(result, dtype=float)[()]
-    return result
 
 
 def _in_sheet_terms(error: Exception, node: Node) -> WorksheetError:

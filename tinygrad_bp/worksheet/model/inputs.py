@@ -58,7 +58,9 @@ class Inputs:
                 self.size_names.add(size)
 
     def has_arrays(self) -> bool:
-        return bool(self.sizes) or any(np.ndim(found.given) for found in self.found.values())
+        return bool(self.sizes) or any(
+            values.shape_of(found.given) for found in self.found.values()
+        )
 
     def assume(self, key: str, node: Node) -> None:
         self.found[key] = Input(node.place or Span(0, 0))
@@ -126,10 +128,10 @@ class Inputs:
         free = (length for length in itertools.count(3) if length not in taken)
         chosen = []
         for key, sizes in self.sizes.items():
-            known = self.found[key].given if key in self.found else None
+            known = values.shape_of(self.found[key].given) if key in self.found else ()
             for axis, (size, _) in enumerate(sizes):
-                if isinstance(size, str) and not self._has_value(size) and np.ndim(known) > axis:
-                    self.found[size].given = np.asarray(float(np.shape(known)[axis]))
+                if isinstance(size, str) and not self._has_value(size) and len(known) > axis:
+                    self.found[size].given = np.asarray(float(known[axis]))
         for size in dict.fromkeys(written):
             if isinstance(size, str) and not self._has_value(size):
                 self.found[size].given = np.asarray(float(length := next(free)))
@@ -161,8 +163,7 @@ class Inputs:
             found.given = found.given.reshape(found.shape)
         if math.prod(found.shape) > limits.MAX_ENTRIES or len(found.shape) > limits.MAX_AXES:
             raise values.too_large(found.span)
-        is_square = len(found.shape) == 2 and found.shape[0] == found.shape[1]
-        if found.domain in ("symmetric", "positive-definite") and not is_square:
+        if found.domain in ("symmetric", "positive-definite") and not values.is_square(found.shape):
             raise WorksheetError(f"a {found.domain} matrix is square, as in 3x3", found.span)
         if found.domain in ("one-hot", "distribution") and not found.shape:
             raise WorksheetError(f"give the shape too, as in {name}: 3 {found.domain}", found.span)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_bp import functions, graph, ops
+from tinygrad_bp.worksheet.model import values
 from tinygrad_bp.worksheet.model.values import shape_of, size_of
 from tinygrad_bp.worksheet.reading.names import GREEK
 from tinygrad_bp.worksheet.reading.source import WorksheetError
@@ -47,7 +48,6 @@ class Entry(NamedTuple):
     function: Callable[..., Any]
     arrays: int  # how many arguments are arrays; the rest are axes, shapes and the like
     size: Callable[..., float] | None = None  # a bound on the result's, where it can be larger
-    is_primitive: bool = False  # its keywords are the op's own parameters
 
 
 def _broadcast(*arrays: Any, **_: Any) -> float:
@@ -108,7 +108,7 @@ def _norm(x: Any, *settings: Any, **options: Any) -> Any:
 
 
 def _bars(x: Any) -> Any:
-    if len(shape_of(x)) == 2 and shape_of(x)[0] == shape_of(x)[1] > 1:
+    if values.is_square(shape_of(x)) and size_of(x) > 1:
         raise WorksheetError("this has two readings for a square matrix: write det(A) or abs(A)")
     return np.abs(x)
 
@@ -150,7 +150,7 @@ def _primitive(op: ops.Op) -> Entry:
         indices = [np.asarray(index) for index in arrays[first_index:]]
         return op(*arrays[:first_index], *indices, **parameters)
 
-    return Entry(apply, first_index, size, is_primitive=True)
+    return Entry(apply, first_index, size)
 
 
 def _random(*_: Any) -> Any:
@@ -261,6 +261,7 @@ REDUCTIONS = {"sum", "mean", "prod", "var", "std", "amax", "amin", "logsumexp"}
 _KINK_AT_ZERO = {"relu", "abs", "absolute", "fabs", "bars", "norm1", "sign", "sgn", "step"}
 _KINK_AT_TIE = {"max", "min", "maximum", "minimum", "clip"}
 PIECEWISE = _KINK_AT_ZERO | _KINK_AT_TIE | {"amax", "amin", "heaviside", "floor", "ceil", "sort"}
+KINKED = PIECEWISE | {"norm", "std", "hypot"}
 
 
 def is_on_kink(name: str, arrays: list[Any], result: Any, axis: Any) -> bool:

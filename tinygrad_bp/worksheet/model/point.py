@@ -131,7 +131,7 @@ class _Spelling(_Recorder):
                 return mask * chosen + (1 - mask) * other
         if node.text in ("tr", "trace") and len(node.args) == 1:
             shape = shape_of(matrix := self.array(node.args[0]))
-            if len(shape) == 2 and shape[0] == shape[1]:
+            if values.is_square(shape):
                 return np.sum(matrix * self._labelled(np.eye(shape[0]), f"eye({shape[0]})"))
         return super()._call(node)
 

@@ -178,7 +178,7 @@ class Points:
         for claim in self.sheet.assertions:
             true = scope.whole(claim.subject)
             if type(true) is values.Jacobian:
-                true = true.matrix if true.diagonal is None else true.diagonal
+                true = true.compact
             if not isinstance(true, np.ndarray | float):
                 raise WorksheetError("this is no number or array", claim.subject.place)
             if not np.isfinite(true).all():

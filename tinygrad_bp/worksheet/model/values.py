@@ -71,6 +71,19 @@ def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
+def is_square(shape: Shape) -> bool:
+    return len(shape) == 2 and shape[0] == shape[1]
+
+
+def as_floats(value: Any) -> Any:
+    is_plain = isinstance(value, np.ndarray | np.generic | int | float)
+    return np.asarray(value, dtype=float)[()] if is_plain else value
+
+
+def wrong_shape(have: Shape, want: Shape) -> str:
+    return f"the shape is wrong: it is {shape_text(have)} and should be {shape_text(want)}"
+
+
 def numbers(value: Any) -> Any:
     """The value without its graph."""
     return np.asarray(value.data)[()] if isinstance(value, ops.Operand) else value  # type: ignore[attr-defined]
@@ -81,7 +94,7 @@ def _flat_if_vector(shape: Shape) -> Shape:
 
 
 class Jacobian:
-    """The derivative of an array by an array. Where it is diagonal, it also acts as its diagonal."""
+    """The derivative of an array by an array. A diagonal one also acts as its diagonal."""
 
     def __init__(self, of: Shape, by: Shape, diagonal: Any, entries: Callable[[], Any]) -> None:
         self.of, self.by = of, by
@@ -95,6 +108,10 @@ class Jacobian:
         if self.diagonal is not None:
             return np.reshape(np.diag(np.ravel(self.diagonal)), self.shape)
         return np.reshape(self._entries(), self.shape)
+
+    @property
+    def compact(self) -> Any:
+        return self.matrix if self.diagonal is None else self.diagonal
 
     def scaled(self, change: Callable[[Any], Any]) -> Jacobian:
         diagonal = None if self.diagonal is None else change(self.diagonal)

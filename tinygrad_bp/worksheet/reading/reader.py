@@ -15,7 +15,7 @@ from tinygrad_bp.worksheet.reading.declarations import (
 )
 from tinygrad_bp.worksheet.reading.derivatives import mark_derivatives
 from tinygrad_bp.worksheet.reading.parser import Equation
-from tinygrad_bp.worksheet.reading.source import Source, Span, WorksheetError
+from tinygrad_bp.worksheet.reading.source import Source, Span
 from tinygrad_bp.worksheet.reading.tokens import Token
 from tinygrad_bp.worksheet.reading.vocabulary import Vocabulary
 

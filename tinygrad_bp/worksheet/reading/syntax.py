@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -89,6 +89,20 @@ def bare(node: Node) -> Node:
     while node.kind == "group":
         node = node.args[0]
     return node
+
+
+def is_number(node: Node, value: int) -> bool:
+    return node.kind == "number" and node.text == str(value)
+
+
+def size(node: Node) -> int:
+    """How many names, numbers and operations a formula has. A derivative counts as one name."""
+    return sum(part.kind != "group" for part in walk(node, stop_at=("derivative",)))
+
+
+def settled(formula: Node) -> Node:
+    """The formula with the first of any two readings, for where they were found to agree."""
+    return transform(formula, lambda node: settled(node.args[0]) if node.kind == "either" else None)
 
 
 def transform(node: Node, change: Callable[[Node], Node | None]) -> Node:
@@ -183,6 +197,10 @@ def times(left: Node, kind: str, right: Node) -> Node:
 
 def plus(left: Node, sign: Operator, right: Node) -> Node:
     return sum_of([*terms(left), (sign, right)])
+
+
+def total(formulas: Iterable[Node]) -> Node:
+    return sum_of([item for formula in formulas for item in terms(formula)])
 
 
 def opposite(sign: Operator) -> Operator:

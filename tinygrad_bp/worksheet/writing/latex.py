@@ -7,7 +7,7 @@ import re
 from tinygrad_bp.formulas.latex import LatexPrinter
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.reading import names
-from tinygrad_bp.worksheet.reading.syntax import DIVIDED, ONES, Node, bare, factors, product_of
+from tinygrad_bp.worksheet.reading.syntax import ONES, Node, bare
 from tinygrad_bp.worksheet.writing.notation import LATEX
 from tinygrad_bp.worksheet.writing.printer import ATOM, SUM, Printer
 

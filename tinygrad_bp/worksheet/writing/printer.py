@@ -212,9 +212,11 @@ class Printer:
                 return r"\sigma"
             plain_name = name.replace("_", r"\_")
             return f"\\{key}" if key in _LATEX_FUNCTIONS else rf"\operatorname{{{plain_name}}}"
-        if self.notation.prefix and key not in self.sheet.functions:
-            if hasattr(np, name) or hasattr(np.linalg, name):
-                return self.notation.prefix + ("" if hasattr(np, name) else "linalg.") + name
+        is_numpys = key not in self.sheet.functions and (
+            hasattr(np, name) or hasattr(np.linalg, name)
+        )
+        if self.notation.prefix and is_numpys:
+            return self.notation.prefix + ("" if hasattr(np, name) else "linalg.") + name
         return "σ" if key == "sigma" else name
 
     def _call(self, node: Node, primes: str = "") -> str:

@@ -1,0 +1,105 @@
+"""An edit: a mistake in words, and the changes to a syntax tree that repair it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.syntax import DIVIDED, ELEMENTWISE, SCALED, Node, Operator
+
+Change = Callable[[Node], Node]
+STANDS_FOR = "{} stands where {} belongs"
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """Words with formulas in them, which are printed last, in the author's notation."""
+
+    template: str
+    parts: tuple[Any, ...] = ()
+    is_list: bool = False
+
+
+def say(template: str, *parts: Node | Phrase | str) -> Phrase:
+    return Phrase(template, parts)
+
+
+def both(first: Phrase, second: Phrase) -> Phrase:
+    """The mistakes as one list: "a, and b", or "a, b, and c"."""
+    parts = [part for one in (first, second) for part in (one.parts if one.is_list else (one,))]
+    return Phrase(", ".join(["{}"] * (len(parts) - 1)) + ", and {}", tuple(parts), is_list=True)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change gets its node with the edits inside it already made, so edits can be added."""
+
+    cost: float
+    mistake: Phrase
+    changes: tuple[tuple[Node, Change], ...]
+
+    def __add__(self, other: Edit) -> Edit:
+        mistake = both(self.mistake, other.mistake)
+        return Edit(self.cost + other.cost, mistake, self.changes + other.changes)
+
+
+def replace(old: Node | Sequence[Node], new: Node, cost: float, mistake: Phrase) -> Edit:
+    nodes = [old] if isinstance(old, Node) else old
+    return Edit(cost, mistake, tuple((node, lambda _: new) for node in nodes))
+
+
+def change(node: Node, how: Change, cost: float, mistake: Phrase) -> Edit:
+    return Edit(cost, mistake, ((node, how),))
+
+
+def same_nodes(nodes: Iterable[Node]) -> list[list[Node]]:
+    """The nodes grouped by their formulas: all the z in z * (1 - z) are one group."""
+    groups: dict[str, list[Node]] = {}
+    for node in nodes:
+        groups.setdefault(syntax.outline(node), []).append(node)
+    return list(groups.values())
+
+
+def rebuilt(parent: Node, args: list[Node]) -> Node:
+    """The parent with new arguments, as one would write it: a + (b + c) is a + b + c."""
+    if parent.kind == "group" and _needs_no_brackets(parent, args[0]):
+        return args[0]
+    if parent.kind not in ("sum", "product"):
+        return parent.with_args(args)
+    items: list[tuple[Operator, Node]] = []
+    for operator, old, new in zip(parent.ops, parent.args, args, strict=True):
+        if new is old:
+            items.append((operator, new))
+        elif parent.kind == "sum":
+            items += _as_terms(operator, new)
+        else:
+            items += _as_factors(parent, operator, new)
+    if [operator for operator, _ in items] == list(parent.ops):
+        return parent.with_args([node for _, node in items])
+    return (syntax.sum_of if parent.kind == "sum" else syntax.product_of)(items)
+
+
+def _needs_no_brackets(group: Node, content: Node) -> bool:
+    return group.text == "(" and content.kind in ("name", "group", "transpose", "power", "call")
+
+
+def _as_terms(sign: Operator, new: Node) -> list[tuple[Operator, Node]]:
+    if syntax.is_number(new, 0):
+        return []
+    first, *rest = syntax.terms(new)
+    if sign.kind == "-":
+        rest = [(syntax.opposite(inner), term) for inner, term in rest]
+    return [(syntax.opposite(sign) if first[0].kind == "-" else sign, first[1]), *rest]
+
+
+def _as_factors(parent: Node, operator: Operator, new: Node) -> list[tuple[Operator, Node]]:
+    first, *rest = syntax.factors(new)
+    kinds = {op.kind for op in (*parent.ops, *new.ops)} - {"", SCALED, DIVIDED}
+    if not rest or operator.kind == DIVIDED:
+        return [(operator, new)]
+    if ELEMENTWISE in kinds and len(kinds) > 1:  # brackets keep the two products apart
+        return [(operator, Node("group", (new,), "("))]
+    is_one = syntax.is_number(first[1], 1) and operator.kind
+    return rest if is_one else [(operator, first[1]), *rest]

@@ -1,0 +1,85 @@
+"""All the edits that only arrays need, and those to transposes and shapes in particular."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from tinygrad_bp.worksheet.diagnosis.case import Case
+from tinygrad_bp.worksheet.diagnosis.edit import Edit, change, replace, same_nodes, say
+from tinygrad_bp.worksheet.diagnosis.edits import products, sums
+from tinygrad_bp.worksheet.model.values import Jacobian, is_square, shape_of, wrong_shape
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.syntax import Node, factors, transposed
+
+
+def array_edits(case: Case) -> Iterator[Edit]:
+    kinds = products.product_edits, sums.reductions, _transposes, _symmetrised, sums.missing_sums
+    for node in case.nodes:
+        for edits in kinds if node.kind != "group" else ():
+            yield from edits(case, node)
+    yield from _reshaped(case)
+    yield from _repeated(case)
+
+
+def _repeated(case: Case) -> Iterator[Edit]:
+    """One slip made throughout: every sum along the wrong axis, every use of A untransposed."""
+    reductions = [
+        node for node in case.nodes if node.kind == "call" and node.text in ("sum", "mean")
+    ]
+    matrices = same_nodes(node for node in case.nodes if node.kind in ("name", "power"))
+    for group, edits in [
+        (reductions, sums.reductions),
+        *((same, _transposes) for same in matrices),
+    ]:
+        for alike in zip(*(edits(case, node) for node in group if len(group) > 1), strict=False):
+            if len({edit.mistake.template for edit in alike}) == 1:
+                changes = tuple(change for edit in alike for change in edit.changes)
+                yield Edit(alike[0].cost + 0.1, say("{}, throughout", alike[0].mistake), changes)
+
+
+def _transposes(case: Case, node: Node) -> Iterator[Edit]:
+    parent = case.parent(node)
+    others = [factor for _, factor in factors(case.focus) if factor is not node]
+    is_scaled = parent is case.focus and parent.kind == "product"
+    is_all = parent is None or (is_scaled and all(case.shape(factor) == () for factor in others))
+    mistake = say("it is transposed") if is_all else products.wrong_transpose(node)
+    if node.kind == "transpose":
+        leads = parent is None or factors(case.focus)[0][1] is node
+        yield change(node, lambda x: syntax.bare(x.args[0]) if leads else x.args[0], 0.95, mistake)
+    elif len(case.shape(node) or ()) == 2 and (parent is None or parent.kind != "transpose"):
+        # Transposing a whole product is right too, but reordering it shows the slip.
+        is_product = node.kind == "product" or node.text in products.CALLED
+        yield change(node, transposed, 1.2 if parent is None or is_product else 1.0, mistake)
+
+
+def _symmetrised(case: Case, node: Node) -> Iterator[Edit]:
+    """A + Aᵀ, where A or 2A was written."""
+    shape, parent = case.shape(node) or (), case.parent(node)
+    if node.kind != "name" or not is_square(shape):
+        return
+    both = syntax.plus(node, syntax.PLUS, transposed(node))
+    mistake = say("the term with {} is missing", transposed(node))
+    yield replace(node, syntax.times(both, syntax.DIVIDED, syntax.number(2)), 1.4, mistake)
+    yield replace(node, both, 1.4, mistake)
+    if parent is not None and parent.kind == "product" and syntax.is_number(parent.args[0], 2):
+        rest = [(op, both if arg is node else arg) for op, arg in factors(parent)[1:]]
+        yield replace(parent, syntax.product_of(rest), 1.3, mistake)
+
+
+def _reshaped(case: Case) -> Iterator[Edit]:
+    """Right numbers in the wrong shape."""
+    formula, have, want = case.formula, case.shape(case.formula), shape_of(case.true)
+    if have is None or have == want or case.focus is not formula:
+        return
+    if type(case.true) is Jacobian:
+        yield change(formula, partial(syntax.call, "diag"), 1.5, say("diag is missing"))
+        return
+    if math.prod(have) == math.prod(want):
+        shaped = syntax.call("reshape", formula, syntax.sizes(want))
+    elif syntax.is_number(formula, 1):
+        shaped = syntax.filled("ones", want)
+    else:
+        shaped = syntax.times(formula, syntax.ELEMENTWISE, syntax.filled("ones", want))
+    yield replace(formula, shaped, 1.45, say(wrong_shape(have, want)))

@@ -1,0 +1,107 @@
+"""Edits that add what the graph's own formulas have: a path that is left out, or a factor."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tinygrad_bp.check.wording import listed
+from tinygrad_bp.worksheet.diagnosis.batch import Batch
+from tinygrad_bp.worksheet.diagnosis.chain import UNNAMED, Chain
+from tinygrad_bp.worksheet.diagnosis.edit import Edit, Phrase, say
+from tinygrad_bp.worksheet.diagnosis.edits.insertions import added
+from tinygrad_bp.worksheet.diagnosis.pool import Piece
+from tinygrad_bp.worksheet.diagnosis.tidying import collected
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.syntax import size
+
+_MOST_PATHS = 24
+_MOST_IN_SUBSETS = 10
+_ONE_OF_SEVERAL = "*"  # after a consumer that uses a quantity more than once
+
+
+class Paths:
+    """A path is a `Piece` whose remark is the consumer that it runs through."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain, self.case, self.sheet, self.pool = chain, chain.case, chain.sheet, chain.pool
+        self.forks = {key: parts for key, parts in chain.steps.items() if len(parts) > 1}
+
+    def _branches_of(self, key: str) -> Iterator[Piece]:
+        consumers = [consumer for consumer, _ in self.forks.get(key, [])]
+        for consumer, term in self.forks.get(key, [])[:_MOST_PATHS]:
+            filled = self.chain.filled(consumer, term)
+            remark = consumer + _ONE_OF_SEVERAL * (consumers.count(consumer) > 1)
+            yield from self.pool.piece(filled, 0.002 * size(filled), remark)
+
+    @cached_property
+    def branches(self) -> list[Piece]:
+        """The terms of every quantity that has several."""
+        nearest = list(self.forks)[-_MOST_PATHS:]
+        return [piece for key in nearest for piece in self._branches_of(key)]
+
+    @cached_property
+    def factors(self) -> list[Piece]:
+        """The factors in the graph's formulas, such as cos(z) for the slope of a sine."""
+        chain = self.chain
+        terms = [chain.filled(*part) for part in chain.steps.get(chain.variable, [])]
+        terms += [term for parts in chain.steps.values() for _, term in parts]
+        products = (node for term in terms for node in syntax.walk(term) if node.kind == "product")
+        factors = (x for node in products for x in node.args if x.kind in ("sum", "call", "power"))
+        distinct = list({syntax.outline(x): x for x in factors}.values())[: 2 * _MOST_PATHS]
+        return [piece for x in distinct for piece in self.pool.piece(x, 0.2 + 0.02 * size(x))]
+
+    def _further(self) -> Iterator[Piece]:
+        """The paths that part from the others beyond the variable's own consumers."""
+        chain = self.chain
+        later = [parts for key, parts in self.forks.items() if key != chain.variable]
+        consumers = dict.fromkeys(consumer for parts in later for consumer, _ in parts)
+        for key in list(consumers)[:_MOST_PATHS]:
+            term = chain.pulled_back(key, chain.gradients.get(key) or chain.symbol(key))
+            if key != chain.output and term is not None:
+                yield from self.pool.piece(term, 0.1, key)
+
+    def missing(self) -> Iterator[Batch]:
+        """Any set of the variable's own terms, or up to two of all the paths."""
+        case = self.case
+        gap = case.gap(case.formula)
+        if np.isnan(gap) or case.focus is not case.formula:
+            return
+        own = list(self._branches_of(self.chain.variable))
+        pieces = own + list(self._further())
+        effects = [case.gap(case.edited(self._adding([piece], 0))) - gap for piece in pieces]
+        few = range(min(len(own), _MOST_IN_SUBSETS))
+        sets = [chosen for n in few[3:] for chosen in itertools.combinations(few, n)]
+        sets += [chosen for n in (1, 2) for chosen in itertools.combinations(range(len(pieces)), n)]
+        gaps = [gap + sum(effects[i] for i in chosen) for chosen in sets]
+        options = [[pieces[i] for i in chosen] for chosen in sets]
+        costs = [1.25 + sum(0.02 + piece.cost for piece in chosen) for chosen in options]
+        yield Batch.at(case.focus, gaps, costs, options, self._adding)
+
+    def _adding(self, pieces: Sequence[Piece], cost: float) -> Edit:
+        terms = collected(piece.node for piece in pieces)
+        return added(self.case.focus, terms, cost, self.describe(*pieces))
+
+    def describe(self, *pieces: Piece) -> Phrase:
+        keys = list(dict.fromkeys(piece.remark.rstrip(_ONE_OF_SEVERAL) for piece in pieces))
+        if keys == [piece.remark for piece in pieces] and self.chain.output not in keys:
+            template = "the path through {} is" if len(keys) == 1 else "the paths through {} are"
+            return say(template + " missing", listed(list(map(self._best_known, keys)), most=8))
+        places = [self.sheet.label(key) if key != UNNAMED else "the result" for key in keys]
+        way = "straight to" if keys == [self.chain.output] else "through"
+        terms = collected(piece.node for piece in pieces)
+        return say(f"the term {{}} is missing: it is a path {way} {{}}", terms, listed(places))
+
+    def _best_known(self, key: str) -> str:
+        """A path runs through a row of quantities. Name the one that the claim mentions, if any."""
+        steps, row = self.chain.steps, [key]
+        while len(parts := steps.get(row[-1], [])) == 1 and parts[0][0] != self.chain.output:
+            if sum(parts[0][0] in dict(others) for others in steps.values()) > 1:
+                break  # other paths join here
+            row.append(parts[0][0])
+        mentioned = [key for key in row if key in self.sheet.uses(self.case.focus)]
+        first, *then = map(self.sheet.label, mentioned[:1] or row[:2])
+        return f"{first} (then {then[0]})" if then else first

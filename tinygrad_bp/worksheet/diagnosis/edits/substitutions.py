@@ -1,0 +1,134 @@
+"""Edits that put one quantity or function in place of another."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinygrad_bp.worksheet.diagnosis.case import Case
+from tinygrad_bp.worksheet.diagnosis.edit import (
+    STANDS_FOR,
+    Edit,
+    Phrase,
+    replace,
+    same_nodes,
+    say,
+)
+from tinygrad_bp.worksheet.diagnosis.pool import Pool, function_name
+from tinygrad_bp.worksheet.model import library
+from tinygrad_bp.worksheet.model.values import is_square
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.syntax import (
+    Node,
+    bare,
+    call,
+    number,
+    size,
+    walk,
+)
+
+_CONFUSED = [("sin", "cos"), ("sinh", "cosh"), ("sigmoid", "tanh"), ("exp", "log"), ("abs", "sign")]
+_CONFUSED += [("sigmoid", "softmax"), ("max", "min"), ("maximum", "minimum"), ("std", "var")]
+
+
+def function_edits(case: Case) -> Iterator[Edit]:
+    """A function too many, too few, or mistaken for another; all its uses at once, or one."""
+    sheet = case.sheet
+    formulas = [
+        sheet.definitions[key].formula for key in sheet.definitions if key in sheet.graph_names
+    ]
+    formulas = [case.trial.subject, *formulas]
+    used = {n.text for formula in formulas[:200] for n in walk(formula) if n.kind == "call"}
+    activations = sorted(used & {*library.ELEMENTWISE, *sheet.functions, "sigma", "ln", "softmax"})
+    calls = [node for node in case.nodes if node.kind in ("call", "slope") and node.args]
+    for group in _all_and_each(calls):
+        node = group[0]
+        plain = node.args[0] if node.kind == "slope" else node
+        if not plain.args or plain.text in library.REDUCTIONS:
+            continue
+        argument, function = plain.args[0], function_name(sheet, plain)
+        primed = Node("slope", (plain.rewritten(),), "'")
+        if len(plain.args) == 1:
+            yield replace(group, argument, 1.25, _extra_function(case, function, argument))
+        if plain.text in activations or node.kind == "slope":
+            other = plain.rewritten() if node.kind == "slope" else primed
+            yield replace(group, other, 1.5, say(STANDS_FOR, node, other))
+        confused = [b for pair in _CONFUSED for a, b in (pair, pair[::-1]) if a == function]
+        for key in dict.fromkeys([*activations, *confused]):
+            other = plain.rewritten(text=key)
+            other = Node("slope", (other,), node.text) if node.kind == "slope" else other
+            yield replace(group, other, 1.4, say(STANDS_FOR, node, other))
+    operands = [n for n in case.nodes if n.kind in ("name", "sum") and case.shape(n) is not None]
+    for group in _all_and_each(operands):
+        node = group[0]
+        forms = [
+            syntax.power(node, number(2)),
+            *(call(key, node) for key in ("sqrt", *activations)),
+        ]
+        shape = case.shape(node) or ()
+        forms += [call("inv", node)] * is_square(shape)
+        for form in forms:
+            yield replace(group, form, 1.6, say(STANDS_FOR, node, form))
+
+
+def _extra_function(case: Case, function: str, argument: Node) -> Phrase:
+    if _is_output_of(case, argument, function):
+        return say(f"{function} is applied twice: {{}} is already its output", argument)
+    return say(f"{function} does not belong around {{}}", argument)
+
+
+def _is_output_of(case: Case, node: Node, function: str) -> bool:
+    node = bare(node)
+    if node.kind == "name" and node.text in case.sheet.definitions:
+        node = bare(case.sheet.definitions[node.text].formula)
+    return node.kind == "call" and function_name(case.sheet, node) == function
+
+
+def _all_and_each(nodes: list[Node]) -> Iterator[list[Node]]:
+    for group in same_nodes(nodes):
+        yield group
+        yield from ([node] for node in group if len(group) > 1)
+
+
+def cost_of_replacing(node: Node) -> float:
+    """A long formula swapped whole teaches little."""
+    length = size(node)
+    return 1.0 if length == 1 else 1.3 + 0.02 * length + 0.3 * max(length - 6, 0)
+
+
+def stands_for(case: Case, old: Node, new: Node) -> Phrase:
+    """With a word on why, where a function is applied to its own output."""
+    parent = case.parent(old)
+    if parent is not None and parent.kind == "call":
+        function = function_name(case.sheet, parent)
+        if _is_output_of(case, old, function):
+            return say(f"{STANDS_FOR}, so {function} is applied twice", old, new)
+    return say(STANDS_FOR, old, new)
+
+
+def substitutions(case: Case, pool: Pool, covered: set[Node]) -> Iterator[Edit]:
+    """One quantity in place of another. `covered` nodes have a faster search of their own."""
+    quantities = [node for node in case.nodes if node.kind in ("name", "derivative")]
+    groups = list(_all_and_each(quantities))
+    for group in same_nodes(quantities):  # the z of z * (1 - z), but not a third one
+        groups += [list(pair) for pair in itertools.pairwise(group) if len(group) > 2]
+    for group in groups:
+        if len(group) > 1 or group[0] not in covered:
+            shape = case.shape(group[0])
+            for piece in pool.quantities:
+                if not covered or case.shape(piece.node) == shape:
+                    mistake = stands_for(case, group[0], piece.node)
+                    yield replace(group, piece.node, 1.0 + piece.cost, mistake)
+    for first, second in itertools.combinations(same_nodes(quantities)[:12], 2):
+        swap = say("{} and {} have changed places", first[0], second[0])
+        one, other = replace(first, second[0], 0, swap), replace(second, first[0], 0, swap)
+        yield Edit(1.7, swap, one.changes + other.changes)
+    for node in case.nodes:
+        if node not in covered and node.kind != "group" and node is not case.focus:
+            shape = case.shape(node)
+            for piece in (*pool.slopes, *pool.parts, *pool.quantities * (node not in quantities)):
+                if np.shape(piece.value) == shape and (covered or node in quantities):
+                    cost = max(cost_of_replacing(node), 1.2) + piece.cost
+                    yield replace(node, piece.node, cost, say(STANDS_FOR, node, piece.node))

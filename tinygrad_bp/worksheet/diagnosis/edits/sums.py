@@ -1,0 +1,127 @@
+"""Edits to sums: missing, extra, misplaced, or along the wrong axis."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from tinygrad_bp.worksheet.diagnosis.case import Case
+from tinygrad_bp.worksheet.diagnosis.edit import (
+    Edit,
+    change,
+    replace,
+    say,
+)
+from tinygrad_bp.worksheet.model import library
+from tinygrad_bp.worksheet.model.values import Shape
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.syntax import (
+    ELEMENTWISE,
+    FIRST,
+    Node,
+    bare,
+    call,
+    factors,
+    number,
+    product_of,
+    walk,
+)
+
+
+def _axis_options(shape: Shape) -> Iterator[tuple[dict[str, Node], str]]:
+    """The ways to reduce an array of this shape, as keywords and in words."""
+    yield {}, "all entries"
+    if len(shape) > 1:
+        for count in range(1, len(shape)):
+            for axes in itertools.combinations(range(min(len(shape), 4)), count):
+                numbers = tuple(map(number, axes))
+                axis = numbers[0] if count == 1 else Node("tuple", numbers)
+                words = f"axis {axes[0]}" if count == 1 else f"axes {axes}"
+                yield {"axis": axis}, words
+                yield {"axis": axis, "keepdims": syntax.name("True")}, words
+
+
+def missing_sums(case: Case, node: Node) -> Iterator[Edit]:
+    shape, parent = case.shape(node), case.parent(node)
+    if not shape or (parent is not None and parent.kind == "transpose"):
+        return
+    inside = say("") if parent is None else say(" of {}", node)
+    for (keywords, words), function in itertools.product(_axis_options(shape), ("sum", "mean")):
+        cost = 1.1 + 0.02 * len(keywords) + 0.1 * (function == "mean") + 0.03 * (parent is not None)
+        mistake = say(f"the {function}{{}} over {words} is missing", inside)
+        yield change(node, partial(call, function, **keywords), cost, mistake)
+
+
+def reductions(case: Case, node: Node) -> Iterator[Edit]:
+    """Other axes for a sum, mean, maximum or softmax; or none, or around something else."""
+    if (
+        node.kind != "call"
+        or not node.args
+        or node.text not in (*library.REDUCTIONS, "softmax", "max")
+    ):
+        return
+    function, argument = node.text, node.args[0]
+    shape, own = case.shape(argument) or (), case.shape(node)
+    for keywords, words in _axis_options(shape):
+        if function == "softmax" and len(keywords) != 1:
+            continue
+        other = call(function, argument, **keywords)
+        if function != "softmax" and own is not None and _same_entries(case, node, other):
+            has_kept = "keepdims" in keywords
+            mistake = say(
+                f"the {function} must {'keep' if has_kept else 'drop'} its axis (keepdims)"
+            )
+        else:
+            mistake = say(f"the {function} is over the wrong axis: it belongs over {words}")
+        yield replace(node, other, 1.0 + 0.01 * abs(len(keywords) - len(node.args) + 1), mistake)
+    if function not in ("sum", "mean"):
+        return
+    yield replace(node, bare(argument), 1.05, say(f"the {function} of {{}} is extra", argument))
+    twin = "mean" if function == "sum" else "sum"
+    mistake = say(f"a {function} stands where the {twin} belongs")
+    yield replace(node, node.rewritten(text=twin), 0.98 if twin == "sum" else 1.035, mistake)
+    yield from _moved_sums(case, node)
+
+
+def _same_entries(case: Case, first: Node, second: Node) -> bool:
+    return case.shape(second) is not None and np.array_equal(
+        np.ravel(case.value(first)), np.ravel(case.value(second))
+    )
+
+
+def _moved_sums(case: Case, node: Node) -> Iterator[Edit]:
+    """The sum around less, or more, than it should be."""
+
+    def around(inner: Node) -> Node:
+        return node.with_args([inner, *node.args[1:]])
+
+    def moved(old: Node, new: Node, inner: Node) -> Edit:
+        return replace(
+            old, new, 1.3, say(f"the {node.text} is misplaced: it belongs around {{}}", inner)
+        )
+
+    argument, parent = bare(node.args[0]), case.parent(node)
+    for part in walk(argument, stop_at=("derivative", "call")):
+        if part is not argument and part.kind != "group" and case.shape(part):
+            yield moved(node, syntax.transform(argument, {part: around(part)}.get), part)
+    items = factors(argument)
+    for cut in range(1, len(items)):
+        operator, first = items[cut]
+        head, tail = product_of(items[:cut]), product_of([(FIRST, first), *items[cut + 1 :]])
+        yield moved(node, product_of([(FIRST, around(head)), *items[cut:]]), head)
+        yield moved(node, product_of([*items[:cut], (operator, around(tail))]), tail)
+    outer = parent
+    while outer is not None:
+        whole = syntax.transform(outer, {node: argument}.get)
+        yield moved(outer, around(whole), whole)
+        outer = case.parent(outer)
+    if parent is not None and parent.kind == "product":
+        for operator, factor in factors(parent):
+            if factor is not node and case.shape(factor):
+                inner = syntax.times(argument, operator.kind or ELEMENTWISE, factor)
+                others = [item for item in factors(parent) if item[1] is not factor]
+                kept = [(op, around(inner) if arg is node else arg) for op, arg in others]
+                yield moved(parent, product_of(kept), inner)

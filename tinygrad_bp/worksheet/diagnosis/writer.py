@@ -1,0 +1,99 @@
+"""Puts a repair into words and into the author's notation, and confirms it as it is written."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from tinygrad_bp.worksheet import limits
+from tinygrad_bp.worksheet.diagnosis.edit import Phrase
+from tinygrad_bp.worksheet.diagnosis.tidying import without_implied
+from tinygrad_bp.worksheet.model import values
+from tinygrad_bp.worksheet.model.point import Scope
+from tinygrad_bp.worksheet.model.sampling import Points
+from tinygrad_bp.worksheet.model.sheet import Assertion
+from tinygrad_bp.worksheet.reading import syntax
+from tinygrad_bp.worksheet.reading.source import WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import DIVIDED, ELEMENTWISE, MATMUL, Node, Operator
+from tinygrad_bp.worksheet.verdicts import Outcome, Trial, is_worked_number
+from tinygrad_bp.worksheet.writing.notation import notation_of
+from tinygrad_bp.worksheet.writing.printer import Printer
+
+_IMPLIED = ("broadcastto", "keepdims", "reshape")  # the later ones are the likelier to be needed
+
+
+class Writer:
+    def __init__(self, points: Points, claim: Assertion) -> None:
+        self.sheet, self.claim = points.sheet, claim
+        self.notation = notation_of(self.sheet, claim.span, claim.formula)
+        self.scope = Scope(points.random[0], points.meanings, values.Work(limits.MAX_SEARCH_WORK))
+        self.scope.notes_all_products = True
+
+    def words(self, phrase: Phrase | Node | str) -> str:
+        if isinstance(phrase, str):
+            return phrase
+        if isinstance(phrase, Phrase):
+            return phrase.template.format(*map(self.words, phrase.parts))
+        text = self._text(without_implied(syntax.bare(phrase), _IMPLIED))
+        text = " ".join(text.replace("&", "").replace("\\\\", "").split())
+        return "1/" + text[4:] if text.startswith("1 / ") else text
+
+    def confirmed(
+        self, formula: Node, trials: list[Trial], place: Node | None = None
+    ) -> str | None:
+        """The formula's text, if that holds when it is read again in place of the old one."""
+        reading, formula = self.sheet.reading, syntax.bare(formula)
+        forms = [without_implied(formula, _IMPLIED[:count]) for count in (3, 2, 1, 0)]
+        explicit = Printer(self.sheet, self.notation.unambiguous()).text(syntax.unplaced(formula))
+        for text in dict.fromkeys([*map(self._text, dict.fromkeys(forms)), explicit]):
+            try:
+                read = reading.formula(text, reading.is_matlab, self.claim.offset)
+                if all(
+                    _holds_afresh(trial.edited(place or trial.formula, read)) for trial in trials
+                ):
+                    self._shape(formula)  # so that it is typeset with the right products
+                    return text
+            except values.TooMuchWork:
+                raise
+            except (WorksheetError, KeyError):
+                continue
+        return None
+
+    def _text(self, formula: Node) -> str:
+        return Printer(self.sheet, self.notation).text(self._with_signs_for_shapes(formula))
+
+    def _with_signs_for_shapes(self, node: Node) -> Node:
+        """The operators that an edit brought in, in the forms that their operands call for."""
+        if node.span or not node.args:
+            return node
+        args = list(map(self._with_signs_for_shapes, node.args))
+        if node.kind != "product":
+            return node.with_args(args)
+        operators, axes = list(node.ops), [len(self._shape(arg)) for arg in args]
+        for i, operator in enumerate(node.ops):
+            if operator == Operator(ELEMENTWISE) and not (axes[i] and any(axes[:i])):
+                operators[i] = Operator(syntax.SCALED)
+            elif operator == Operator(DIVIDED) and axes[i] and self.notation.is_matlab:
+                operators[i] = Operator(DIVIDED, " ./ ")
+            elif operator == Operator(MATMUL) and axes[i - 1 : i + 1] == [1, 1]:
+                is_beside = self.notation.operators[MATMUL] == " "  # x y would be entrywise
+                if is_beside and args[i - 1].kind != "transpose":
+                    args[i - 1] = syntax.transposed(args[i - 1])
+        return replace(node.with_args(args), ops=tuple(operators))
+
+    def _shape(self, node: Node) -> values.Shape:
+        try:
+            return values.shape_of(self.scope.value(node))
+        except (WorksheetError, KeyError):
+            return (0, 0)
+
+
+def _holds_afresh(trial: Trial) -> bool:
+    """It holds, also at points that no search has seen, and not just because rounding hides all."""
+    if not trial.holds():
+        return False
+    if is_worked_number(trial.points.sheet, trial.formula):
+        return True
+    points = itertools.chain(trial.points.random, trial.points.extra())
+    is_seen_to_hold = any(trial.at(point) is not Outcome.SILENT for point in points)
+    return is_seen_to_hold and trial.holds_at(trial.points.fresh)

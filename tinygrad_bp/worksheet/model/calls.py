@@ -1,0 +1,94 @@
+"""Evaluates calls: of the library's functions, of the author's own, and of their slopes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tinygrad_bp import graph
+from tinygrad_bp.worksheet import limits
+from tinygrad_bp.worksheet.model import differentiation, library, values
+from tinygrad_bp.worksheet.model.values import Jacobian, numbers
+from tinygrad_bp.worksheet.reading.source import WorksheetError
+from tinygrad_bp.worksheet.reading.syntax import Node, bare
+
+if TYPE_CHECKING:
+    from tinygrad_bp.worksheet.model.evaluation import Evaluator
+
+
+def called(evaluator: Evaluator, node: Node) -> Any:
+    first = bare(node.args[0]) if len(node.args) == 1 else node
+    if node.text == "diag" and first is not node and type(evaluator.value(first)) is Jacobian:
+        return evaluator.array(first)
+    is_power = (first.kind, first.text) == ("power", "^") and bare(first.args[1]).text.isdecimal()
+    if is_power and node.text in ("tr", "trace", "det") and not evaluator.sheet.reading.is_matlab:
+        cause = "this has two readings: a matrix power, as in A @ A, or an entrywise one, A**2"
+        raise WorksheetError(cause, first.place)
+    return _applied(evaluator, node, None)
+
+
+def slope(evaluator: Evaluator, node: Node) -> Any:
+    call = node.args[0]
+    if not call.args or len(node.text) > limits.MAX_DERIVATIVE_ORDER:
+        raise WorksheetError("a slope has the form g'(z), with at most three primes")
+    argument = evaluator.array(call.args[0])
+    variable = differentiation.variable(argument)
+    value = _applied(evaluator, call, variable)
+    for remaining in reversed(range(len(node.text))):
+        on_nodes = isinstance(argument, graph.Variable) or remaining > 0
+        value = differentiation.derivative(value, variable, evaluator.work, on_nodes)
+        value = value.compact if type(value) is Jacobian else value
+    return value
+
+
+def _applied(evaluator: Evaluator, node: Node, first: Any) -> Any:
+    """A call, with `first` in place of its first argument unless that is None."""
+    positional = [arg for arg in node.args if arg.kind != "keyword"]
+    function = evaluator.sheet.functions.get(node.text)
+    count = len(node.args) if function else library.FUNCTIONS[node.text].arrays
+    arrays = [_arrays(evaluator, node, arg) for arg in positional[:count]]
+    arrays[:1] = arrays[:1] if first is None else [first]
+    if function:
+        arguments = dict(zip(function.parameters, arrays, strict=True))
+        return evaluator.inner(arguments).whole(function.body)
+    settings = [evaluator.setting(arg) for arg in positional[count:]]
+    keywords = node.args[len(positional) :]
+    options = {_keyword(node, arg): evaluator.setting(arg.args[0]) for arg in keywords}
+    return _from_the_library(evaluator, node.text, arrays, settings, options)
+
+
+def _from_the_library(
+    evaluator: Evaluator, name: str, arrays: list[Any], settings: list[Any], options: dict[str, Any]
+) -> Any:
+    entry = library.FUNCTIONS[name]
+    # MATLAB's sum(X, 2) counts from 1; so must an axis that NumPy does not have.
+    has_axis = name in library.REDUCTIONS and len(settings) == len(arrays) == 1
+    if has_axis and (
+        evaluator.sheet.reading.is_matlab or settings == [len(values.shape_of(arrays[0]))]
+    ):
+        options |= {"axis": settings.pop() - 1, "keepdims": True}
+    if entry.size:
+        values.require_room(entry.size(*arrays, *settings, **options))
+    if name in library.CUBIC:
+        evaluator.work.add(max(map(values.size_of, arrays), default=0) ** 1.5 / 200)
+    result = entry.function(*arrays, *settings, **options)
+    if name in library.KINKED:
+        axis = options.get("axis", settings[0] if settings else None)
+        if library.is_on_kink(name, list(map(numbers, arrays)), numbers(result), axis):
+            evaluator.met_kink(arrays)
+    return values.as_floats(result)
+
+
+def _arrays(evaluator: Evaluator, call: Node, argument: Node) -> Any:
+    if call.text in library.JOINS and argument.kind in ("tuple", "array"):
+        parts = [evaluator.array(part) for part in argument.args]
+        values.require_room(sum(map(values.size_of, parts)))
+        return parts
+    return evaluator.array(argument)
+
+
+def _keyword(call: Node, node: Node) -> str:
+    if node.kind == "keyword" and call.text in library.PRIMITIVES:
+        return node.text  # one of the op's own parameters
+    if node.kind != "keyword" or node.text not in library.KEYWORDS:
+        raise WorksheetError("only keywords such as axis= and keepdims= can stand here", node.place)
+    return library.KEYWORDS[node.text]
