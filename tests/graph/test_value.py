@@ -142,3 +142,12 @@ def test_the_scalar_lane_agrees_with_the_general_walk():
     expected = gradients(y)
     y.backward()
     assert {node: node.grad for node in expected} == pytest.approx(expected)
+
+
+@both_types
+def test_subtracting_in_place_under_no_grad_updates_a_parameter(kind):
+    params = [kind(3)]
+    with bp.no_grad():
+        for p in params:
+            p -= 1
+    assert params[0].item() == 2 and params[0].requires_grad

@@ -100,6 +100,14 @@ class Value(Node, Variable):
         if seed is not None or current_mode() is not PLAIN or not sweep(self):
             super().backward(seed)
 
+    def __isub__(self, other: Any) -> Any:
+        """`p -= step` under `no_grad` updates a parameter. Elsewhere it makes a new `Value`."""
+        result = self - other
+        if self.op is None and self.flags == NEEDS_GRAD and not current_mode().recording:
+            self.data = result
+            return self
+        return result
+
     def _get_data(self) -> float:
         return self.value
 
