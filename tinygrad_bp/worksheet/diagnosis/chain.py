@@ -70,6 +70,7 @@ class Chain:
                 self._names.get(syntax.outline(node)) if node.kind in ("call", "number") else None
             )
 
+        text = text.replace(f"d{UNNAMED}/", f"∂{UNNAMED}/")  # the sheet has no such name
         return syntax.transform(self.sheet.reading.formula(text, False, offset=0), by_name)
 
     @cached_property
@@ -79,10 +80,17 @@ class Chain:
         meanings = {
             key: bare(d.formula) for key, d in sheet.definitions.items() if key in sheet.graph_names
         }
-        for key, found in sheet.inputs.items():
-            if found.fixed and found.given is not None and not found.shape and found.given > 2:
-                meanings[key] = syntax.number(f"{found.given:g}")
-        return {syntax.outline(meaning): name(key) for key, meaning in meanings.items()}
+        for key, length in sheet.sizes.items():
+            if length > 2:
+                meanings[key] = syntax.number(length)
+        found = {syntax.outline(meaning): name(key) for key, meaning in meanings.items()}
+        for node in (node for _, formula in self.pool.model for node in syntax.walk(formula)):
+            if node.kind in ("call", "number") and all(
+                map(sheet.is_constant, syntax.names_in(node))
+            ):
+                figure = syntax.number(self.case.value(node))  # sqrt(3), and not 1.7320508075688772
+                found.setdefault(syntax.outline(figure), syntax.unplaced(node))
+        return found
 
     def symbol(self, key: str) -> Node:
         return Node("derivative", (self.of, name(key)))

@@ -85,10 +85,11 @@ class Constants:
         fractions = sorted({Fraction(p, q) for p in range(1, 5) for q in range(1, 5)})
         ratios = [_ratio(f, 0.02 * (f.numerator + f.denominator - 2)) for f in fractions]
         products = (ratio.times(unit) for unit in _units(symbols) for ratio in ratios)
-        simplest: dict[str, Constant] = {}
+        simplest: dict[tuple[str, bool], Constant] = {}
         for constant in sorted(products, key=lambda constant: constant.cost):
-            simplest.setdefault(f"{constant.value:.11e}", constant)
-        self.all = list(simplest.values())[1:]  # the first is 1
+            is_plain = all(part.kind == "number" for part in constant.above + constant.below)
+            simplest.setdefault((f"{constant.value:.11e}", is_plain), constant)
+        self.all = [constant for constant in simplest.values() if abs(constant.value - 1) > 1e-9]
         self.values = np.array([constant.value for constant in self.all])
         self.costs = np.array([constant.cost for constant in self.all])
 

@@ -159,6 +159,7 @@ class Search:
             self._first([*self._closing(either), *self._rescaled(), *self._pairs(singles, singles)])
             or self._first(self._pairs(doubles, either, most=ONE_MISTAKE))
             or self._after(self._rewrites)
+            or self._after(Batch.tried(self.case, substitutions.strangers(self.case, self.chain)))
         )
 
     def _after(self, batch: Batch) -> Repair | None:
@@ -253,9 +254,15 @@ class Search:
         """The cheapest candidate that is right at two more points, and is then accepted."""
         case = self.case
         others = [point for point in case.trial.points.random if point is not case.point][:2]
-        for edit in sorted(
-            (edit for edit in edits if edit.cost < below), key=lambda edit: edit.cost
-        ):
+        edits = sorted((edit for edit in edits if edit.cost < below), key=lambda edit: edit.cost)
+        if stretched := case.trial.points.stretched:
+            # At m = 2, dropping 1/m mends a missing 2 as well. Another m tells the two apart.
+            close_calls = [edit for edit in edits[:16] if edit.cost < edits[0].cost + 0.2]
+            general = [
+                e for e in close_calls if _holds_at(case.trial.of(case.edited(e)), [stretched])
+            ]
+            edits = general + edits
+        for edit in edits:
             if not _holds_at(case.trial.of(case.edited(edit)), [*others, case.point]):
                 continue
             focus = case.edited(edit, case.focus)

@@ -147,6 +147,8 @@ class Inputs:
         length = np.asarray(size) if isinstance(size, int) else self.found[size].given
         if length is None or length.ndim or length < 1 or length % 1:
             raise WorksheetError("a size is a whole number, 1 or more", span)
+        if isinstance(size, str):
+            self.sheet.sizes[size] = int(length[()])
         return int(length[()])
 
     def _check(self, key: str, found: Input) -> None:

@@ -258,6 +258,7 @@ CUBIC = {"inv", "pinv", "det", "logdet", "solve", "cholesky", "eigvalsh", "matri
 CUBIC |= {"slogdet", "eigh", "svd", "svdvals", "qr"}
 JOINS = {"concatenate", "concat", "stack", "hstack", "vstack", "columnstack", "multidot"}
 REDUCTIONS = {"sum", "mean", "prod", "var", "std", "amax", "amin", "logsumexp"}
+AVERAGES = {"mean", "var", "std", "squarederror", "binarycrossentropy", "softmaxcrossentropy"}
 _KINK_AT_ZERO = {"relu", "abs", "absolute", "fabs", "bars", "norm1", "sign", "sgn", "step"}
 _KINK_AT_TIE = {"max", "min", "maximum", "minimum", "clip"}
 PIECEWISE = _KINK_AT_ZERO | _KINK_AT_TIE | {"amax", "amin", "heaviside", "floor", "ceil", "sort"}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.worksheet import limits
-from tinygrad_bp.worksheet.model import values
+from tinygrad_bp.worksheet.model import library, values
 from tinygrad_bp.worksheet.model.evaluation import OutOfDomain
 from tinygrad_bp.worksheet.model.point import Point, Scope, true_meanings
 from tinygrad_bp.worksheet.model.sheet import Input, Sheet
@@ -86,6 +86,20 @@ class Points:
         return list(
             filter(None, (self.try_sample(seed, keep=self.sheet.varying) for seed in seeds))
         )
+
+    @cached_property
+    def stretched(self) -> Point | None:
+        """A point at which small sizes, such as m = 2, have other values in the same shapes."""
+        sizes = {key: np.float64(1.37 * n) for key, n in self.sheet.sizes.items() if n <= 4}
+        calls = {
+            node.text for f in self.sheet.formulas() for node in walk(f) if node.kind == "call"
+        }
+        if self.sheet.graph_names.isdisjoint(sizes) or calls & library.AVERAGES:
+            return None
+        try:
+            return self._inside_domain(self.random[0].inputs | sizes)
+        except WorksheetError:
+            return None
 
     def extra(self) -> Iterator[Point]:
         """Points at scales far apart, for a claim about which the usual points say nothing."""

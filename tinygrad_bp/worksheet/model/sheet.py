@@ -62,6 +62,7 @@ class Sheet:
     promised_shapes: dict[str, Input] = field(default_factory=dict)  # declared, then defined
     open_sizes: dict[Node, tuple[int, ...]] = field(default_factory=dict)  # of each I and 𝟏
     products: dict[tuple[Node, int], str] = field(default_factory=dict)  # what `W x` turned out as
+    sizes: dict[str, int] = field(default_factory=dict)  # the names that shapes use
     output: str | None = None
     model_end: int = 0  # the offset of the first derivative
     notes: list[str] = field(default_factory=list)

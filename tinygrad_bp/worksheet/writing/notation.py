@@ -124,4 +124,6 @@ def _habit(kind: str, text: str, notation: Notation) -> dict[str, str]:
         return {ELEMENTWISE: text, SCALED: text}
     if kind == ELEMENTWISE and text.strip() == ".*" and not notation.is_matlab:
         return {}
+    if kind in ("+", "-"):
+        return {kind: f" {text.strip()} "}
     return {kind: text} if text and kind != DIVIDED else {}

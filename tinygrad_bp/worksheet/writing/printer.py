@@ -151,9 +151,18 @@ class Printer:
             spelled = self.notation.operators[kind]
             if self.copies_source and operator.written is not None:
                 spelled = operator.written
+            if self._changes_kind(node, position):
+                text = self.bracketed(text)
             after_division = node.ops[position - 1].kind == DIVIDED
             text += self._kept_apart(text, spelled, right, after_division) + right
         return text
+
+    def _changes_kind(self, node: Node, position: int) -> bool:
+        """Whether a new entrywise product follows a matrix product here, or the reverse."""
+        if self.copies_source and node.ops[position].written is not None:
+            return False
+        kinds = {self.operator_kind(node, at) for at in (position - 1, position)}
+        return kinds == {MATMUL, ELEMENTWISE}
 
     def outer(self, left: str, row: Node) -> str:
         return f"outer({left}, {self.text(transposed(bare(row)))})"

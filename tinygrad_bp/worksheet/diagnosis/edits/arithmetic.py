@@ -58,7 +58,9 @@ def _sign_edits_in_sum(case: Case, node: Node) -> Iterator[Edit]:
     signs = [operator.kind for operator in node.ops]
     if signs == ["", "-"]:
         turned = node.with_args(node.args[::-1])
-        yield replace(node, turned, 0.9, say("the sign is wrong: " + STANDS_FOR, node, turned))
+        ones = [syntax.is_number(term, 1) for term in node.args]  # 1 - a is seldom the slip
+        cost = 0.9 + 0.12 * ones[0] - 0.05 * ones[1]
+        yield replace(node, turned, cost, say("the sign is wrong: " + STANDS_FOR, node, turned))
     elif node is not case.focus:
         yield change(node, negated, 1.05, say("the sign of {} is wrong", node))
     for term in node.args if len(signs) > 1 else ():
@@ -86,6 +88,8 @@ def factor_edits(case: Case) -> Iterator[Edit]:
     for node in case.nodes:
         if node.kind == "product":
             yield from _edits_in_product(case, node)
+        elif node.kind == "sum":
+            yield from _edits_between_terms(node)
         elif node.kind == "fraction":
             above, below = map(bare, node.args)
             yield replace(
@@ -139,6 +143,22 @@ def _edits_in_product(case: Case, node: Node) -> Iterator[Edit]:
         ):
             for lone in (inner[0], inner[-1]):
                 yield from _moved_out(node, position, lone)
+
+
+def _edits_between_terms(total: Node) -> Iterator[Edit]:
+    """a*1 - a*x for a*(1 - a)*x, and a + b for a * b."""
+    items = syntax.terms(total)
+    for position, ((sign, first), (between, second)) in enumerate(itertools.pairwise(items[:8])):
+        before, after = items[:position], items[position + 2 :]
+        left, right = factors(first), factors(second)
+        for start, stop in itertools.product(range(len(left))[-3:], range(len(right))[:3]):
+            inner = syntax.plus(product_of(left[start:]), between, product_of(right[: stop + 1]))
+            joined = product_of([*left[:start], (left[start][0], inner), *right[stop + 1 :]])
+            mistake = say("brackets are missing around {}", inner)
+            yield replace(total, syntax.sum_of([*before, (sign, joined), *after]), 1.56, mistake)
+        joined = product_of([*left, (Operator(ELEMENTWISE), right[0][1]), *right[1:]])
+        mistake = say("{} and {} are added where they should be multiplied", first, second)
+        yield replace(total, syntax.sum_of([*before, (sign, joined), *after]), 1.56, mistake)
 
 
 def _bracket_edits(total: Node, product: Node) -> Iterator[Edit]:

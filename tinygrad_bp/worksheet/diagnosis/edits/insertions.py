@@ -87,7 +87,7 @@ class Insertions:
             pieces, rows = self.places.spread(candidates, node)
             # A slope belongs on the vector of its own shape, not spread over a matrix beside it.
             natural = (), self.places.shape(node)
-            own = [p.cost + 0.1 * (values.shape_of(p.value) not in natural) for p in pieces]
+            own = [p.cost + 0.25 * (values.shape_of(p.value) not in natural) for p in pieces]
             costs = 1.05 + self._cost_at(node) + np.array(own)
             options = np.arange(len(pieces))[:, None]
             make = partial(self._missing, node, pieces)
@@ -110,6 +110,8 @@ class Insertions:
         factor = multiplied(chosen, syntax.number(1))
         remark = f" ({chosen[0].remark})" if len(chosen) == 1 and chosen[0].remark else ""
         mistake = say("the factor {} is missing{}{}", factor, self.case.where(node), remark)
+        if syntax.is_number(node, 1):
+            mistake = say(STANDS_FOR, node, factor)
         return change(node, partial(multiplied, chosen), cost, mistake)
 
     def constants(self) -> Iterator[Batch]:
@@ -151,7 +153,7 @@ class Insertions:
 
     def replacements(self) -> Iterator[Batch]:
         case = self.case
-        for node in self.places.slopes:
+        for node in reversed(self.places.slopes):  # in h * (1 - h) * h, the last h is the slip
             yield self._replacing(node, node, None)
             for run, rest, length in arithmetic.runs(node):
                 is_covered = length == 1 and run in node.args  # by that factor's own place

@@ -107,7 +107,8 @@ def _recombined(
         cost = 1.0 + 0.05 * ((new != kind) + is_swapped) + 0.03 * len(flipped)
         is_of_vectors = "matrix" not in (was, becomes)
         if becomes != was and (new != kind or is_of_vectors):
-            cost, mistake = cost - 0.1 * is_of_vectors, _wrong_kind(was, becomes)
+            cost += 0.1 if becomes == "inner" else -0.1 * is_of_vectors  # a sum says it better
+            mistake = _wrong_kind(was, becomes)
         elif is_swapped or flipped:
             mistake = _wrong_arrangement(plain, is_swapped, flipped)
         else:
@@ -162,7 +163,9 @@ def missing_matrices(case: Case, pool: Pool) -> Iterator[Edit]:
             for join, cost in _joins(
                 shape, piece, must_keep_shape=fits and parent is None, fits=fits
             ):
-                yield change(node, join, 1.25 + cost + piece.cost + 0.02 * bool(parent), mistake)
+                yield change(
+                    node, join, 1.25 + cost + piece.cost + 0.02 * (node.kind == "product"), mistake
+                )
 
 
 def _joins(

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tinygrad_bp.worksheet.diagnosis.case import Case
+from tinygrad_bp.worksheet.diagnosis.chain import Chain
 from tinygrad_bp.worksheet.diagnosis.edit import (
     STANDS_FOR,
     Edit,
@@ -106,6 +107,16 @@ def stands_for(case: Case, old: Node, new: Node) -> Phrase:
         if _is_output_of(case, old, function):
             return say(f"{STANDS_FOR}, so {function} is applied twice", old, new)
     return say(STANDS_FOR, old, new)
+
+
+def strangers(case: Case, chain: Chain) -> Iterator[Edit]:
+    """A name that the graph's formulas lack, in place of one that they have and the claim lacks."""
+    terms = (term for parts in chain.steps.values() for _, term in parts)
+    needed = dict.fromkeys(key for term in terms for key in syntax.names_in(term))
+    written = syntax.names_in(case.focus)
+    for group in same_nodes(n for n in case.nodes if n.kind == "name" and n.text not in needed):
+        for new in (syntax.name(key) for key in needed if key not in written):
+            yield replace(group, new, 1.05, stands_for(case, group[0], new))
 
 
 def substitutions(case: Case, pool: Pool, covered: set[Node]) -> Iterator[Edit]:
