@@ -103,7 +103,7 @@ if TYPE_CHECKING:
     from tinygrad_bp.check.function import check
     from tinygrad_bp.check.gradcheck import gradcheck
     from tinygrad_bp.check.report import Claim, Report
-    from tinygrad_bp.compiler import jit
+    from tinygrad_bp.compiler.jit import jit
     from tinygrad_bp.draw import Drawing, draw
     from tinygrad_bp.formulas import Explanation, explain
     from tinygrad_bp.training import History, fit, load, save

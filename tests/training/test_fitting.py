@@ -248,8 +248,16 @@ def test_a_model_that_cannot_be_traced_trains_eagerly_and_says_so_once():
     assert history == fit(Branching([3, 3], seed=0), compiled=False, **options)
 
 
+@pytest.fixture
+def interruptible():
+    """A job that a shell starts in the background ignores SIGINT, and would train for ever."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends itself SIGINT")
-def test_ctrl_c_leaves_a_whole_step(compiled):
+def test_ctrl_c_leaves_a_whole_step(compiled, interruptible):
     weights = [Tensor(np.zeros(3)) for _ in range(20)]
     optimizer = optim.SGD(weights, lr=1.0)
     timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
