@@ -1,3 +1,4 @@
+import inspect
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
@@ -194,13 +195,17 @@ def test_an_index_out_of_range_changes_nothing(bad):
     assert p.data.tolist() == [0, 2, 2]
 
 
+def traces_of(function):
+    return inspect.getclosurevars(function).nonlocals["compiled"].calls
+
+
 def test_the_caches_are_bounded(monkeypatch):
     monkeypatch.setattr(cache._executables, "limit", 3)
     cache._executables.clear()
     f = bp.jit(np.sum)
     for n in range(cache.MAX_TRACES + 2):
         assert f(np.ones(n)) == n
-    assert (len(cache._executables), len(f.compiled.calls)) == (3, cache.MAX_TRACES)
+    assert (len(cache._executables), len(traces_of(f))) == (3, cache.MAX_TRACES)
 
 
 LARGE = np.random.default_rng(0).normal(size=(200, 200))
@@ -215,7 +220,7 @@ def test_threads_share_a_function_while_its_kernels_are_evicted():
     def work(number):
         if number % 25 == 0:
             cache._executables.clear()
-            SHARED.compiled.calls.clear()
+            traces_of(SHARED).clear()
         return right_for(number / 100)
 
     with ThreadPoolExecutor(4) as pool:
@@ -235,3 +240,36 @@ def test_an_op_that_needs_real_values_gets_them_after_large_arrays():
         return np.linalg.cholesky(stack[0])[0, 0], bp.vmap(np.linalg.inv)(stack).sum()
 
     assert_allclose(bp.jit(f)(LARGE), f(LARGE), rtol=1e-6)
+
+
+def test_changing_a_container_argument_is_refused():
+    for change in (lambda p: p.update(w=p["w"] - 1), lambda p: p["seen"].append(p["w"])):
+        with pytest.raises(TraceError, match="list or dict"):
+            bp.jit(change)({"w": X, "seen": []})
+
+
+def test_comparisons_of_scalars_are_truth_values():
+    f = bp.jit(
+        lambda a: (np.where((a > 0) & ~(a > 3), a, 0), (a > 0) + (a > 1), np.True_ == (a > 0))
+    )
+    assert f(2.0) == (2, 2, True)
+    assert f(-1.0)[2] is False
+
+
+def test_cross_entropy_stays_exact_behind_a_compiled_model():
+    w = Tensor([50.0])
+    loss = bp.binary_cross_entropy(bp.jit(lambda x: bp.sigmoid(w * x))(1.0), [0])
+    loss.backward()
+    assert (loss.item(), w.grad.item()) == (50, 1)
+
+
+def test_calls_from_threads_lose_no_update():
+    count = Tensor(0.0, requires_grad=False)
+
+    @bp.jit
+    def add(x):
+        count.data += x.sum()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(add, [np.ones(1), np.ones(2)] * 500))
+    assert count.item() == 1500

@@ -10,7 +10,7 @@ import tinygrad_bp as bp
 from tinygrad_bp import ops
 from tinygrad_bp.compiler.codegen import engine
 from tinygrad_bp.compiler.executable import Executable, Frame
-from tinygrad_bp.compiler.trace import pure_trace
+from tinygrad_bp.compiler.purity import pure_trace
 
 GUARD, POISON = 256, 0xFF  # as floats, the poison is NaN: a stray read shows in the result
 MACHINES = {"host": engine.host()}

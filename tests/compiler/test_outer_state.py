@@ -14,6 +14,7 @@ import pytest
 
 import tinygrad_bp as bp
 from tinygrad_bp import Tensor, Value, nn
+from tinygrad_bp.compiler import purity
 from tinygrad_bp.errors import TraceError
 
 SCALE = 2.0
@@ -148,6 +149,7 @@ GENERATOR = np.random.default_rng(0)
         lambda: GENERATOR.integers(2),
         lambda: random.random(),
         lambda: np.random.default_rng().normal(size=2),
+        lambda make=np.random.default_rng: make().integers(1),
         lambda: time.perf_counter(),
     ],
 )
@@ -192,3 +194,75 @@ def test_work_that_only_the_first_call_does_is_not_lost():
         return x + p
 
     assert [f(1.0), f(2.0), f(3.0)] == [12, 13, 14]
+
+
+@pytest.mark.parametrize("size", [4, 200_000])
+def test_an_array_that_feeds_a_node_and_numpy_too(size):
+    data = np.ones(size)
+
+    def normalised(x, values):
+        return (x * values).sum() / values.max()
+
+    for function in (lambda x: (x * data).sum() / data.max(), lambda x: normalised(x, data)):
+        f = bp.jit(function)
+        for entry in (0.1, 0.2, 0.3, 0.4, 0.5, 13):
+            data[0] = entry
+            assert f(2.0) == pytest.approx(function(2.0))
+
+
+def test_an_array_that_only_feeds_a_node_is_not_traced_again(monkeypatch):
+    data = np.ones(3)
+    f = bp.jit(lambda x: (x * data).sum())
+    f(1.0)
+    monkeypatch.setattr(purity, "Trace", None)
+    data[:] = 2
+    assert f(1.0) == 6
+
+
+def test_a_scratch_array_is_read_as_it_is_at_each_use():
+    unit = np.zeros(3)
+
+    def entries(x):
+        for i in range(3):
+            unit[:] = np.eye(3)[i]
+            yield (x * unit).sum()
+
+    assert bp.jit(lambda x: list(entries(x)))(np.arange(3.0)) == [0, 1, 2]
+
+
+CHANGES = {
+    "import": ("def g(x):\n import own_module\n return x * own_module.k", "own.k = 2"),
+    "reload": ("h = lambda x: x\ng = lambda x: h(x)", "h.__code__ = (lambda x: 2 * x).__code__"),
+    "default": ("def g(x, k=1): return x * k", "g.__defaults__ = (2,)"),
+    "globals": ("k = 1; g = lambda x: x * globals()['k']", "k = 2"),
+    "function attribute": ("def g(x): return x * getattr(g, 'k', 1)", "g.k = 2"),
+    "thread": ("c = threading.local(); c.k = 1; g = lambda x: x * c.k", "c.k = 2"),
+    "context": ("c = contextvars.ContextVar('c'); g = lambda x: x * c.get(1)", "c.set(2)"),
+    "weak": ("c = weakref.ref(own); g = lambda x: x * c().k", "own.k = 2"),
+    "environment": ("g = lambda x: x * int(os.environ['OWN_K'])", "os.environ['OWN_K'] = '2'"),
+    "view": (
+        "t = bp.Tensor([1], requires_grad=False); v = t[:1]; g = lambda x: x * v[0]",
+        "t[0] = 2",
+    ),
+    "rule": ("g = bp.grad(bp.primitive(abs, lambda g, out, x: g * own.k))", "own.k = 2"),
+    "wrapper": ("h = bp.jit(abs); g = functools.wraps(h)(lambda x: h(x) * own.k)", "own.k = 2"),
+}
+
+
+@pytest.mark.parametrize(("setup", "change"), CHANGES.values(), ids=CHANGES)
+def test_less_usual_ways_to_reach_state(setup, change, monkeypatch):
+    scope = {"own": types.ModuleType("own_module"), "bp": bp}
+    scope["own"].k = 1
+    monkeypatch.setitem(sys.modules, "own_module", scope["own"])
+    monkeypatch.setenv("OWN_K", "1")
+    exec(f"import contextvars, functools, os, threading, weakref\n{setup}", scope)
+    f = bp.jit(scope["g"])
+    assert f(1.0) == f(1.0) == 1
+    exec(change, scope)
+    assert f(1.0) == 2
+
+
+def test_a_stored_result_is_named():
+    state = {"h": Tensor(0.0, requires_grad=False)}
+    with pytest.raises(TraceError, match=r"`state.h`.*requires_grad=False"):
+        bp.jit(lambda x: state.update(h=state["h"] + x))(1.0)

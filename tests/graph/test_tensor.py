@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 import tinygrad_bp as bp
 from tinygrad_bp import Tensor, Value
 from tinygrad_bp.errors import GraphError, ShapeError
+from tinygrad_bp.graph import topological
 
 
 def test_construction():
@@ -158,3 +159,66 @@ def test_an_update_under_no_grad_changes_the_leaf_itself():
         p -= 0.25 * p.grad
     assert p is alias and p.requires_grad and p.node.op is None
     assert p.data.tolist() == held.tolist() == [0.5, 1]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "y = x[:, 0].reshape(-1, 1); y *= 3",
+        "y = x[:, 0].reshape(-1, 1); x *= 3; x = y",
+        "x.T.reshape(-1)[1] = 0",
+        "x = x.T.copy(); x.reshape(-1)[1] = 0",
+        "y = x; y %= 0.9",
+        "y = x\nfor _ in range(2000): y = y[::-1]\nx[0] = 1; x = y",
+    ],
+)
+def test_writes_reach_what_they_reach_in_numpy(code):
+    start = np.arange(6.0).reshape(2, 3)
+    ours, numpys = {"x": Tensor(start) * 1}, {"x": start}
+    exec(code, ours), exec(code, numpys)
+    assert_array_equal(ours["x"].data, numpys["x"])
+
+
+def test_a_write_that_would_be_lost_is_an_error():
+    w = Tensor(np.ones((2, 2)))
+    for array in (w[0].data, np.asarray(w)):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 0
+
+
+def test_a_parameter_stays_one_and_its_views_follow_it():
+    w = Tensor(np.ones((2, 2)))
+    tied = w.T
+    w[0, 1] = 5
+    w -= 1
+    w.data[1, 1] = 7
+    tied[1].sum().backward()
+    assert (tied.tolist(), w.grad.tolist()) == ([[0, 0], [4, 7]], [[0, 1], [0, 1]])
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, bp.jit])
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_filling_an_array_in_a_loop(transform, by_columns):
+    def integrate(start, steps=40):
+        y = np.zeros_like(start, shape=(8, steps) if by_columns else (steps, 8))
+        place = (lambda t: (slice(None), t)) if by_columns else (lambda t: t)
+        y[place(0)] = start
+        for t in range(1, steps - 1):
+            y[place(t)] = np.sin(y[place(t - 1)]) + y[place(-1)]
+            y[place(t)] *= 0.9
+        y[place(2)] = 0.5
+        y[1, 1] = y[1].sum()
+        return (y * y).sum()
+
+    start = np.linspace(0.1, 1, 8)
+    value, gradient = transform(bp.value_and_grad(integrate))(start)
+    slopes = [(integrate(start + h) - integrate(start - h)) / 2e-6 for h in 1e-6 * np.eye(8)]
+    np.testing.assert_allclose([value, *gradient], [integrate(start), *slopes], rtol=1e-6)
+
+
+def test_filling_keeps_no_copy_of_the_array_per_write():
+    x = Tensor(np.ones(500))
+    y = np.zeros_like(x)
+    for i in range(500):
+        y[i] = x[i] * i
+    assert sum(np.size(node.value) for node in topological([y.node])) < 10 * 500

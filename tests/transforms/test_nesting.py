@@ -143,3 +143,29 @@ def test_scipy_minimises_a_compiled_function():
 
     found = optimize.minimize(bp.jit(bp.value_and_grad(rosenbrock)), np.zeros(5), jac=True)
     assert_allclose(found.x, 1, rtol=1e-4)
+
+
+@eager_and_compiled
+def test_a_custom_op_with_a_whole_result_and_a_keyword_array(run):
+    op = bp.primitive(
+        lambda x, k: k[0] * x if x > 0 else 0, lambda g, out, x, k: g * k[0] * (x > 0)
+    )
+    k = np.array([1.5])
+    assert run(bp.vmap(bp.grad(lambda x: op(x, k=k))))(np.array([-1.0, 1.0])).tolist() == [0, 1.5]
+    x = Value(1)
+    y = op(x, k=k)
+    k[0] = 9
+    y.backward()
+    assert x.grad == 1.5
+
+
+@eager_and_compiled
+def test_each_example_has_its_own_dropout(run):
+    x = np.ones((2, 3, 50))
+    mapped = run(bp.vmap(bp.vmap(bp.nn.Dropout(0.5, seed=0))))
+    assert_array_equal(mapped(x), bp.nn.Dropout(0.5, seed=0)(x))
+
+
+def test_a_tangent_may_list_its_keys_in_another_order():
+    primal, tangent = {"a": 2.0, "b": 3.0}, {"b": 0.0, "a": 1.0}
+    assert bp.jvp(lambda p: p["a"] * p["b"], (primal,), (tangent,)) == (6, 3)

@@ -15,8 +15,9 @@ from tinygrad_bp.compiler.codegen.runtime import aligned
 from tinygrad_bp.compiler.executable import Frame
 from tinygrad_bp.compiler.planning.lowering import TAKE_ROWS
 from tinygrad_bp.compiler.program import FLOAT, INPUT, Program, Step
+from tinygrad_bp.compiler.purity import pure_trace
 from tinygrad_bp.compiler.reach import Opaque
-from tinygrad_bp.compiler.trace import Trace, pure_trace
+from tinygrad_bp.compiler.trace import Trace
 from tinygrad_bp.errors import AnomalyError, TraceError
 from tinygrad_bp.graph.mode import PLAIN, current_mode, mode
 
@@ -82,7 +83,7 @@ class BatchLoop(Opaque):
             trace = pure_trace(lambda xs: self.step(*xs), examples, [self.step], gradients=False)
         if trace is None:
             raise TraceError("the first training step is unlike the later ones")
-        trace.snapshot.read_by_reference(trace.fed, ())
+        trace.snapshot.read_by_reference(trace.fed)
         self.history.generalise(trace)
         batch = _Batch(trace, len(rows))
         self.batches.store(key, (batch, *self.batches.get(key, ())[:1]))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.compiler.trace import State, Trace, form_of
+from tinygrad_bp.graph.views import view_of
 
 Array = np.ndarray[Any, Any]
 _FLAGS = attrgetter("flags")
@@ -44,11 +45,16 @@ class Binding:
         return list(map(_FLAGS, self.values)) == self.flags
 
     def is_aliased(self) -> bool:
-        """Whether a node that the program changes is known to it under two names."""
+        """Whether the program changes a node that it also knows by another name, or a view."""
         pairs = [*self.scalars, *self.tensors]
-        if len({node for _, node in pairs}) == len(pairs):
+        arguments = [s.handle for s, _ in self.tensors if type(s.handle) is int]
+        distinct = len({node for _, node in pairs}) == len(pairs)
+        if distinct and not any(view_of(self.leaves[position]) for position in arguments):
             return False
-        return any(state.writes_value or state.leaves_gradient is not None for state, _ in pairs)
+        return any(
+            state.writes_value or (state.leaves_gradient is not None and not distinct)
+            for state, _ in pairs
+        )
 
     def numbers(self, leaves: Sequence[Any]) -> Array:
         floats = [leaves[position] for position in self.trace.float_arguments]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from ctypes import string_at
 from gc import get_referents
-from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from tinygrad_bp.compiler.binding import Binding
 from tinygrad_bp.compiler.cache import executable_for
 from tinygrad_bp.compiler.outputs import CompiledOutput, operands_of
 from tinygrad_bp.compiler.trace import Result, Trace
-from tinygrad_bp.graph import NEEDS_GRAD, Tensor, Value
+from tinygrad_bp.graph import NEEDS_GRAD, Value
 from tinygrad_bp.graph.storage import ArrayNode
 
 STALE: Any = object()  # the trace does not describe this call
@@ -38,12 +37,12 @@ def _addresses(objects: tuple[Any, ...]) -> bytes:
 
 
 class Call:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, lock: Any) -> None:
         self.trace, self.snapshot = trace, trace.snapshot
         program = trace.program
         self.executable = executable_for(program)
         self.outputs = [program.steps[step][3:5] for step in program.outputs]
-        self.lock = Lock() if program.updates else None
+        self.lock = lock if program.updates else None
         self.writes_numbers = len(trace.array_arguments) in program.updates
         self.takes_nodes = any(type(s.handle) is int for s in (*trace.scalars, *trace.tensors))
         self.gradients: dict[int, Any] = {}
@@ -109,7 +108,7 @@ class Call:
         """Remember this call's inputs, if the next call could use them as they are."""
         in_use = set(map(id, arrays))
         copied = any(id(array) not in in_use for array in self.trace.outer.values())
-        if self.takes_nodes or copied or not binding.fits():
+        if self.takes_nodes or copied or self.snapshot.reach.hidden or not binding.fits():
             return
         holders = [*self.snapshot.holders]
         for state, node in binding.tensors:
@@ -122,14 +121,15 @@ class Call:
         self.steady = _Steady(holders, seen, _addresses(seen), binding, numbers, arrays, written)
 
     def _result(self, result: Result, outputs: list[Any], operands: Any) -> Any:
-        output, fixed, is_value, differentiable = result
+        output, fixed, is_value, differentiable, finish = result
         if output is None:
             return fixed.copy() if isinstance(fixed, np.ndarray) else fixed
         array = outputs[output]
         if not differentiable:
-            return float(array) if is_value else array if array.ndim else array[()]
+            return (finish or float)(array) if is_value else array if array.ndim else array[()]
         node = Value.constant(float(array)) if is_value else ArrayNode(array, 0)
         if output in self.rules:
             node.flags = NEEDS_GRAD
             node.link(self.rules[output], operands[0], operands[1], {})
-        return node if is_value else Tensor.of(node)  # type: ignore[arg-type]
+        handle = node.handle()
+        return handle if finish is None else finish(handle)

@@ -1,8 +1,9 @@
 """`jit`: trace a function once for each kind of call, and run it as native code from then on."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import wraps
+from operator import is_not
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,26 @@ import numpy as np
 from tinygrad_bp import tree
 from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, collector_paused
 from tinygrad_bp.compiler.call import EAGER, STALE, Call
+from tinygrad_bp.compiler.purity import pure_trace
 from tinygrad_bp.compiler.reach import ATOMS, Opaque
-from tinygrad_bp.compiler.trace import Trace, form_of, pure_trace
+from tinygrad_bp.compiler.trace import form_of
+from tinygrad_bp.errors import TraceError
 from tinygrad_bp.graph import Variable, current_mode, operand
 from tinygrad_bp.transforms.reverse import settle_tree
 
 Function = Callable[..., Any]
 
 _VARIANTS = 4  # traces for one kind of arguments, such as one for training and one for evaluation
-_TRUSTED_AFTER = 3
 
 
 class Compiled(Opaque):
     """A function's traces, by the kind of its arguments."""
 
     def __init__(self, function: Function) -> None:
-        self.function = function
+        self.function = self.reaches = function
         self.calls = Recent(MAX_TRACES)
         self.history = History()
-        self.refills: Counter[int] = Counter()
+        self.lock = RLock()  # for calls that change state
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recording, watching, mapping, tracer = current_mode()
@@ -65,9 +67,19 @@ class Compiled(Opaque):
     def _trace(self, key: Any, leaves: Sequence[Any], structure: tree.Structure) -> Call | None:
         def function(stand_ins: list[Any]) -> Any:
             args, kwargs = (
-                (stand_ins, {}) if structure is None else tree.unflatten(structure, stand_ins)
+                (tuple(stand_ins), {})
+                if structure is None
+                else tree.unflatten(structure, stand_ins)
             )
-            return self.function(*args, **kwargs)
+            result = self.function(*args, **kwargs)
+            if structure is not None:
+                after, nesting = tree.flatten((args, kwargs))
+                if nesting != structure or any(map(is_not, after, stand_ins)):
+                    raise TraceError(
+                        "a compiled function cannot change a list or dict that it is given, as "
+                        "the caller's would stay the same. Return the new values, or a changed copy."
+                    )
+            return result
 
         objects = [x for x in leaves if not isinstance(x, (np.ndarray, Variable, *ATOMS))]
         trace = pure_trace(function, leaves, [self.function, *objects], gradients=True)
@@ -75,24 +87,10 @@ class Compiled(Opaque):
             return None
         earlier = self.calls.get(key, ())
         self.history.generalise(trace)
-        self._count_refills(trace, earlier)
-        trusted = {array for array, count in self.refills.items() if count >= _TRUSTED_AFTER}
-        trace.snapshot.read_by_reference(trace.fed, trusted)
-        call = Call(trace)
+        trace.snapshot.read_by_reference(trace.fed)
+        call = Call(trace, self.lock)
         self.calls.store(key, (call, *earlier[: _VARIANTS - 1]))
         return call
-
-    def _count_refills(self, trace: Trace, earlier: Sequence[Call]) -> None:
-        """An array whose new contents never change the program is only read by reference."""
-        if not earlier:
-            return
-        before, now = earlier[0].snapshot.arrays, trace.snapshot.arrays
-        refilled = [k for k in trace.fed & now.keys() & before.keys() if before[k][2] != now[k][2]]
-        counts = Counter({key: self.refills[key] for key in trace.fed if key in self.refills})
-        same = refilled and trace.same_as(earlier[0].trace)
-        for key in refilled:
-            counts[key] = counts[key] + 1 if same else -(2**62)
-        self.refills = counts
 
 
 _NATIVE = set(map(np.dtype, ("f8", "f4", "i8", "i4", "u1", "?")))
@@ -124,11 +122,9 @@ def jit(f: Function) -> Function:
     if not callable(f):
         raise TypeError(f"jit needs a function, and got a {type(f).__name__}")
     compiled = Compiled(f)
-    run = compiled.run
 
     @wraps(f, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
-        return run(args, kwargs)
+        return compiled.run(args, kwargs)
 
-    call.compiled = compiled  # type: ignore[attr-defined]
     return call

@@ -1,17 +1,26 @@
 """Finding the outer state that a function can reach: globals, closures, attributes, containers."""
 
+import dis
 import gc
+import inspect
+import os
 import random
 import sys
-from collections import defaultdict, deque
+from array import array
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from types import CodeType, FunctionType, ModuleType
+from contextvars import ContextVar
+from functools import cache
+from threading import local
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
+from weakref import ReferenceType
 
 import numpy as np
 
 from tinygrad_bp.errors import TraceError
 from tinygrad_bp.ops import Op, Operand
+from tinygrad_bp.transforms.custom import CustomOp
 
 MAX_OBJECTS = 200_000
 
@@ -19,15 +28,22 @@ ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic, n
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 # Their functions are trusted to depend on their arguments alone.
-_LIBRARIES = sys.stdlib_module_names | {"tinygrad_bp", "numpy", "scipy", "pandas", "sklearn"}
+_LIBRARIES = {"tinygrad_bp", "numpy", "scipy", "pandas", "sklearn"}
 _LIBRARIES |= {"matplotlib", "torch", "jax", "mpi4py", "rich", "tqdm", "_pytest", "pytest"}
 # Their objects hold nothing that a model computes with.
 _PLUMBING = {"logging", "threading", "_thread", "_io", "weakref", "typing", "re", "_abc", "_pytest"}
 _DYNAMIC_ACCESS = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_LOADS = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_NAME", "LOAD_CONST"}
+_HIDING = (ContextVar, local, ReferenceType)
+_MUTABLE = (dict, list, set, deque, bytearray, array, CellType, *_HIDING)
+_FIXED = (tuple, frozenset, MethodType, BuiltinFunctionType)
 
 
 class Opaque:
     """An object of this library whose contents never change what a function computes."""
+
+    reaches: Any = None  # but for this
 
 
 class Place(NamedTuple):
@@ -48,12 +64,17 @@ class Reach:
         self.arrays: dict[int, tuple[str, Any]] = {}
         self.generators: list[Any] = [np.random.mtrand._rand, random._inst]
         self.iterators: list[str] = []
+        self.hidden = False  # whether something holds references that the collector cannot list
         self.names: set[str] = set()
+        self.called: set[str] = set()  # the own names of functions, however they were imported
+        self.codes: list[CodeType] = []
+        self._ways: Counter[int] = Counter()
         self._unnamed: dict[str, list[Place]] = defaultdict(list)
         self._seen: dict[int, Any] = {}
         self._queue = deque((getattr(root, "__name__", "an argument"), root) for root in roots)
         while self._queue:
             path, x = self._queue.popleft()
+            self._ways[id(x)] += 1
             if not isinstance(x, ATOMS) and id(x) not in self._seen:
                 self._seen[id(x)] = x
                 self._visit(path, x)
@@ -63,21 +84,48 @@ class Reach:
                         f"`{path}` among others. Pass the data that it needs as array arguments."
                     )
 
+    def has_one_use(self, key: int) -> bool:
+        """Whether the op that is being given this array is all that can read it.
+
+        It has one name, the code loads that once, and no running function holds it in a variable.
+        """
+        path, fed = self.arrays[key]
+        name = path.rpartition(".")[2]
+        codes = _with_nested(self.codes)
+        loads = [
+            instruction
+            for code in codes
+            for instruction in dis.get_instructions(code)
+            if instruction.argval == name and instruction.opname in _LOADS
+        ]
+        frame = inspect.currentframe()
+        while frame is not None:
+            if frame.f_code in codes:
+                held = map(frame.f_locals.get, frame.f_code.co_varnames)
+                if any(x is fed or getattr(x, "base", None) is fed for x in held):
+                    return False
+            frame = frame.f_back
+        return self._ways[key] == len(loads) == 1
+
     def _visit(self, path: str, x: Any) -> None:
         kind = type(x)
-        if (
-            isinstance(x, Operand | Op | Opaque | CodeType | np.ufunc)
-            or _package(kind) in _PLUMBING
-        ):
+        if isinstance(x, Opaque):
+            self._queue.append((path, x.reaches))
+        elif isinstance(x, CustomOp):
+            self._queue.extend((f"a rule of {x.name}", rule) for rule in x.rules)
+        elif isinstance(x, _HIDING):
+            self.hidden = True
+            self._hold(path, x)
+        elif isinstance(x, Operand | Op | CodeType | np.ufunc) or _package(kind) in _PLUMBING:
             return
-        if isinstance(x, FunctionType):
+        elif isinstance(x, FunctionType):
             self._function(x)
         elif isinstance(x, ModuleType):
-            if x.__name__.partition(".")[0] not in _LIBRARIES:
+            if not _is_library(x.__name__):
                 self._namespace(path, vars(x))
         elif isinstance(x, type):
             for base in x.__mro__:
-                if _package(base) not in _LIBRARIES and id(base.__mro__) not in self._seen:
+                if not _is_library(base.__module__) and id(base.__mro__) not in self._seen:
                     self._seen[id(base.__mro__)] = base.__mro__
                     self._class(base)
         elif isinstance(x, GENERATORS):
@@ -86,32 +134,36 @@ class Reach:
             self.arrays[id(x)] = path, x
             if isinstance(x, np.ndarray) and x.dtype == object:
                 self._queue.extend((path, entry) for entry in x.flat)
-        elif isinstance(x, Iterator) and _package(kind) in _LIBRARIES:
+        elif isinstance(x, Iterator) and _is_library(kind.__module__):
             self.iterators.append(path)
         else:
             self._object(path, x)
 
     def _function(self, function: Any) -> None:
-        if getattr(function, "compiled", None) is not None:
-            self._queue.append((function.__name__, function.__wrapped__))
-            return
+        self.called.add(function.__name__)
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
             self._queue.append((name, cell))
-        if function.__globals__.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        if _is_library(function.__globals__.get("__name__", "")):
             return
+        self.codes.append(function.__code__)
+        self.places.append(Place(function.__name__, function))  # its code may be reloaded
         defaults = (function.__defaults__, function.__kwdefaults__)
         self._queue.extend((f"a default of {function.__name__}", x) for x in defaults)
         names, texts = _names_in(function.__code__)
-        space = self.namespaces.setdefault(
-            id(function.__globals__), Place("", function.__globals__, [])
-        )
-        for name in names & function.__globals__.keys():
-            self._follow(space, name)
+        names |= texts if "globals" in names else set()
+        globals_ = function.__globals__
+        space = self.namespaces.setdefault(id(globals_), Place("", globals_, []))
+        for name in names:
+            if name in globals_:
+                self._follow(space, name)
+            elif name in sys.modules:  # imported inside the function
+                self._queue.append((name, sys.modules[name]))
+        if not names.isdisjoint(("environ", "getenv")):
+            self._queue.append(("os.environ", os.environ))
         self._learn(names | texts)
-        if vars(function):
-            self._attributes(Place(function.__name__, vars(function), []))
+        self._attributes(Place(function.__name__, vars(function), []))
 
     def _class(self, kind: type) -> None:
         (attributes,) = gc.get_referents(vars(kind))  # the dict behind the read-only proxy
@@ -156,22 +208,24 @@ class Reach:
         if isinstance(attributes, dict):
             self.owners.append(x)
             self._seen[id(attributes)] = attributes
-            if all(_package(base) not in _LIBRARIES for base in kind.__mro__[:-1]):
+            if all(not _is_library(base.__module__) for base in kind.__mro__[:-1]):
                 self._attributes(Place(path, attributes, []))
             else:
                 self.places.append(Place(path, attributes))
                 self._queue.extend((f"{path}.{name}", value) for name, value in attributes.items())
+        if inspect.isroutine(x):
+            self.called.add(getattr(x, "__name__", ""))
+        self._hold(path, x)
+
+    def _hold(self, path: str, x: Any) -> None:
+        held = contents(x)
         if isinstance(x, dict):
             self._queue.extend((f"{path}[{key!r:.20}]", value) for key, value in x.items())
-        elif not (held := contents(x)) and not isinstance(x, list | set | deque | bytearray):
-            if kind.__name__ != "cell":
-                return
-        else:
-            self._queue.extend((path, value) for value in held if not isinstance(value, ATOMS))
-        if kind not in (tuple, frozenset) and kind.__name__ not in (
-            "method",
-            "builtin_function_or_method",
-        ):
+            held = list(x)
+        shown = f"{path}[...]" if isinstance(x, list | tuple) else path
+        self._queue.extend((shown, value) for value in held if not isinstance(value, ATOMS))
+        self.hidden |= isinstance(x, bytearray | array)
+        if isinstance(x, _MUTABLE) or (held and not isinstance(x, _FIXED)):
             self.places.append(Place(path, x))
 
 
@@ -179,9 +233,11 @@ def contents(x: Any) -> list[Any]:
     """What an object holds, apart from its `__dict__`."""
     if isinstance(x, dict):
         return [part for entry in x.items() for part in entry]
-    if isinstance(x, list | tuple | set | frozenset | deque | bytearray):
+    if isinstance(x, list | tuple | set | frozenset | deque | bytearray | array):
         return list(x)
-    if _package(type(x)) in _LIBRARIES:
+    if isinstance(x, _HIDING):
+        return contents(vars(x)) if isinstance(x, local) else [x() if callable(x) else x.get(None)]
+    if _is_library(type(x).__module__):
         own = vars(x) if type(x).__dictoffset__ and hasattr(x, "__dict__") else {}
         skipped = {id(own), id(type(x)), *map(id, own.values())}
         return [part for part in gc.get_referents(x) if id(part) not in skipped]
@@ -197,14 +253,24 @@ def _package(kind: type) -> str:
     return str(getattr(kind, "__module__", "")).partition(".")[0]
 
 
+@cache
+def _is_library(module: str) -> bool:
+    top = str(module).partition(".")[0]
+    if top in sys.stdlib_module_names:  # unless a user's own module has taken the name
+        file = getattr(sys.modules.get(top), "__file__", None) or _STANDARD_LIBRARY
+        return file.startswith((_STANDARD_LIBRARY, sys.base_prefix))
+    return top in _LIBRARIES
+
+
+def _with_nested(codes: Sequence[CodeType]) -> set[CodeType]:
+    found = list(codes)
+    for code in found:
+        found += [x for x in code.co_consts if isinstance(x, CodeType)]
+    return set(found)
+
+
 def _names_in(code: CodeType) -> tuple[set[str], set[str]]:
     """The global and attribute names in `code` and the code nested in it, and its strings."""
-    names: set[str] = set()
-    texts: set[str] = set()
-    stack = [code]
-    while stack:
-        code = stack.pop()
-        names.update(code.co_names)
-        texts.update(x for x in code.co_consts if isinstance(x, str))
-        stack.extend(x for x in code.co_consts if isinstance(x, CodeType))
-    return names, texts
+    codes = _with_nested([code])
+    texts = {x for code in codes for x in code.co_consts if isinstance(x, str)}
+    return {name for code in codes for name in code.co_names}, texts

@@ -5,7 +5,7 @@ A change between calls means a new trace. A change that every trace makes is a s
 
 import pickle
 from collections import deque
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from types import CellType
 from typing import Any
 
@@ -15,9 +15,6 @@ from tinygrad_bp.compiler.reach import ATOMS, Place, Reach, contents, slot_names
 from tinygrad_bp.errors import TraceError
 
 MAX_COMPARED_BYTES = 16 * 2**20
-# An array that feeds a node is read by reference. NumPy may also have computed something from it
-# that the trace cannot see, so up to this size it is compared as well.
-MAX_COMPARED_FED_BYTES = 2**20
 
 _ABSENT = object()
 
@@ -62,6 +59,11 @@ class Snapshot:
         for number, (place, saved) in enumerate(zip(self.places, self.saved, strict=True)):
             now = self._read(place)
             names = place.names or [""] * len(now)
+            if place.names is None and type(place.holder) is dict:
+                names = [key if isinstance(key, str) else "" for key in now[::2] for _ in "kv"]
+                added = names[len(saved) :]
+                if added:
+                    return ".".join(filter(None, (place.path, added[0])))
             if len(now) != len(saved):
                 return place.path
             changed = [n for n, a, b in zip(names, now, saved, strict=True) if not _same(a, b)]
@@ -69,8 +71,10 @@ class Snapshot:
                 return ".".join(filter(None, (place.path, changed[0])))
         return None
 
-    def changed_array(self) -> str | None:
-        for path, x, saved, shape in self.arrays.values():
+    def changed_array(self, only: int | None = None) -> str | None:
+        for key, (path, x, saved, shape) in self.arrays.items():
+            if only not in (None, key):
+                continue
             # startswith compares a contiguous array's memory without copying it.
             direct = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype.kind in "biuf"
             if x.shape != shape or not (saved.startswith(x) if direct else saved == _bytes(x)):
@@ -83,12 +87,12 @@ class Snapshot:
             for generator, state in zip(self.reach.generators, self.states, strict=True)
         )
 
-    def read_by_reference(self, fed: Container[int], trusted: Container[int]) -> None:
-        """Stop comparing large arrays that feed a node, and refuse other large ones."""
-        for key, (path, x) in self.reach.arrays.items():
-            if key in fed and (x.nbytes > MAX_COMPARED_FED_BYTES or key in trusted):
+    def read_by_reference(self, fed: dict[int, bool]) -> None:
+        """Stop comparing the arrays that only an op reads, and refuse other large ones."""
+        for key, (path, _) in self.reach.arrays.items():
+            if fed.get(key):
                 self.arrays.pop(key, None)
-            elif key not in self.arrays:
+            elif key not in self.arrays and key not in fed:
                 raise TraceError(
                     f"the function uses `{path}`, an outer array of more than "
                     f"{MAX_COMPARED_BYTES // 2**20} MiB, other than as an op's input. It is too "
@@ -119,12 +123,11 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _bytes(x: Any) -> bytes:
-    array = np.asarray(x)
-    return (
-        repr(array.tolist()).encode()
-        if array is not x and array.dtype == object
-        else array.tobytes()
-    )
+    if isinstance(x, np.ndarray):
+        return x.tobytes()
+    array = np.asarray(x)  # of pandas
+    entries = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+    return entries + repr(list(getattr(x, "columns", ()))).encode()
 
 
 def _write(place: Place, saved: list[Any]) -> None:

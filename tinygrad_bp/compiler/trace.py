@@ -14,21 +14,8 @@ from tinygrad_bp.errors import TraceError
 from tinygrad_bp.graph import NEEDS_GRAD, Node, Value, Variable, operand
 from tinygrad_bp.graph.mode import mode
 from tinygrad_bp.graph.storage import ArrayNode
+from tinygrad_bp.graph.value import is_truth_value
 from tinygrad_bp.ops.requirements import traced_checks
-
-# Code that names one of these may give something new each time, from state that no snapshot sees.
-_UNREPEATABLE = {"default_rng", "RandomState", "SeedSequence", "Random", "SystemRandom", "urandom"}
-_UNREPEATABLE |= {
-    "PCG64",
-    "time",
-    "time_ns",
-    "perf_counter",
-    "monotonic",
-    "now",
-    "secrets",
-    "uuid4",
-}
-_UNREPEATABLE |= {"rand", "randn", "seed"}
 
 
 class State(NamedTuple):
@@ -48,6 +35,7 @@ class Result(NamedTuple):
     fixed: Any = None
     is_value: bool = False
     differentiable: bool = False
+    finish: Any = None  # applied to the output, outside the compiled code
 
 
 def form_of(node: Node) -> tuple[Any, ...]:
@@ -68,7 +56,7 @@ class Trace:
     ) -> None:
         """Run `function(stand-ins for leaves)`. Without `gradients`, unread ones are not stored."""
         self.snapshot = snapshot
-        tracer = Tracer(snapshot.reach.arrays)
+        tracer = Tracer(snapshot)
         arguments = [_stand_in(leaf) for leaf in leaves]
         before = [x.node if isinstance(x, Variable) else None for x in arguments]
         checks: list[Any] = []
@@ -89,7 +77,14 @@ class Trace:
                 "start with x = x.copy()."
             )
         self.ran_backward = tracer.ran_backward
-        self.fed = {key for x, _ in tracer.arrays.values() for key in (id(x), id(x.base))}
+        self.fed = tracer.fed
+        written = [s.handle.node.value for s in tracer.finish() if s.new_value is not None]
+        for path, array in snapshot.reach.arrays.values():
+            if any(array is x or getattr(array, "base", None) is x for x in written):
+                raise TraceError(
+                    f"`{path}` is the .data of a parameter that the function changes. Read .data "
+                    "inside the function, or keep a copy: p.data.copy()."
+                )
         positions = {id(x): position for position, x in enumerate(arguments)}
         self._extract(tracer, leaves, before, positions, results, checks, gradients)
 
@@ -141,20 +136,22 @@ class Trace:
                 number_steps[position] = extraction.step_of(x)
             program.updates[len(self.array_arguments)] = extraction.stack(number_steps)
         program.updates |= {place: extraction.step_of(x) for place, x in updates.items()}
-        self.results = []
-        for x in results:
-            if isinstance(x, Variable):
-                step = extraction.step_of(x)
-                result = Result(
-                    len(program.outputs),
-                    None,
-                    isinstance(x, Value),
-                    step in extraction.differentiable,
-                )
-                program.outputs.append(step)
-            self.results.append(result if isinstance(x, Variable) else Result(None, x))
+        self.results = [self._result(x, extraction) for x in results]
         self.constants = extraction.constants
         self.key = program.structure
+
+    def _result(self, x: Any, extraction: Extraction) -> Result:
+        if not isinstance(x, Variable):
+            return Result(None, x)
+        step, op, finish = extraction.step_of(x), x.node.op, None
+        differentiable = step in extraction.differentiable
+        if differentiable and not self.ran_backward and op is not None and op.remembered:
+            step, finish = self.program.steps[step].args[0], op  # a cross-entropy will look for it
+        elif is_truth_value(x):
+            finish = bool
+        self.program.outputs.append(step)
+        output = len(self.program.outputs) - 1
+        return Result(output, None, isinstance(x, Value), differentiable, finish)
 
     def same_as(self, other: "Trace") -> bool:
         """Whether both compute the same, constants included."""
@@ -216,45 +213,3 @@ def _checked_result(x: Any) -> Any:
             "nodes, in lists, tuples, named tuples and dicts."
         )
     return x
-
-
-def pure_trace(
-    function: Callable[..., Any], leaves: Sequence[Any], roots: Sequence[Any], gradients: bool
-) -> Trace | None:
-    """A trace that stands for every call. None if this one call is unlike those after it."""
-    start = Snapshot(roots)
-    if start.reach.iterators and not start.reach.names.isdisjoint(("next", "__next__")):
-        raise TraceError(
-            f"the function advances the iterator `{start.reach.iterators[0]}`, which compiled code "
-            "would do only once. Call next() outside, and pass the item as an argument."
-        )
-    try:
-        first = Trace(function, leaves, start, gradients)
-        if start.used_generator():
-            raise TraceError(_RANDOM)
-        changed = start.changed_reference() or start.changed_array()
-        if not changed and start.reach.names.isdisjoint(_UNREPEATABLE):
-            return first
-        middle = Snapshot(roots)
-        second = Trace(function, leaves, middle, gradients)
-        if path := middle.changed_reference() or middle.changed_array():
-            raise TraceError(
-                f"the function changes `{path}` each time it runs, and compiled code would not. "
-                "Return the value and store it outside the function. Parameters, .grad, optimizer "
-                "state and buffers do update on every call."
-            )
-        if first.same_as(second):
-            return second
-        if not changed:
-            raise TraceError(_RANDOM)
-    except BaseException:
-        start.restore()
-        raise
-    start.restore()
-    return None
-
-
-_RANDOM = (
-    "the function draws random numbers or reads the clock, and compiled code would repeat the same "
-    "ones. Draw them outside and pass them as an argument; nn.Dropout works as it is."
-)

@@ -4,7 +4,6 @@ Every node from outside gets a shadow in the trace. Reads and writes of `.data` 
 the shadow, so afterwards the shadows tell which state the function reads and what it leaves.
 """
 
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +11,13 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.compiler.examples import Examples
+from tinygrad_bp.compiler.snapshot import Snapshot
 from tinygrad_bp.errors import TraceError
 from tinygrad_bp.graph import NEEDS_GRAD, OPEN, TRACED, Node, Value, Variable, operand
 from tinygrad_bp.graph.mode import mode
 from tinygrad_bp.graph.record import record
 from tinygrad_bp.graph.storage import ArrayNode
+from tinygrad_bp.graph.views import view_of
 
 UNTOUCHED: Any = object()
 
@@ -42,8 +43,9 @@ def traced_leaf(value: Any, flags: int = 0) -> Node:
 
 
 class Tracer:
-    def __init__(self, outer_arrays: Container[int]) -> None:
-        self.outer_arrays = outer_arrays  # by id
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.fed: dict[int, bool] = {}  # by an outer array's id: whether only an op reads it
         self.shadows: dict[Node, Shadow] = {}  # by the user's node, and by the shadow's leaf
         self.arrays: dict[int, tuple[Any, Node]] = {}  # outer arrays that feed a node, by id
         self.gradients: dict[Node, Any] = {}  # of intermediates
@@ -57,17 +59,22 @@ class Tracer:
             return self._array(x) if type(x) is np.ndarray else x
         if x.node.flags & TRACED:
             return x
+        if view := view_of(x):
+            return self.read(view.of(view.root))
         shadow = self._shadow(x)
         leaf, value = shadow.leaf.handle(), shadow.new_value
         return leaf if value is None else ops.pin(leaf, value)
 
     def _array(self, array: Any) -> Any:
+        """An outer array is read by reference, unless the function has written to it."""
+        key = id(array) if id(array) in self.snapshot.reach.arrays else id(array.base)
+        if key not in self.snapshot.reach.arrays or self.snapshot.changed_array(key):
+            return array
+        if array.flags.f_contiguous and not array.flags.c_contiguous:
+            return ops.transpose(self._array(array.T), axes=tuple(range(array.ndim))[::-1])
         if id(array) not in self.arrays:
-            if id(array) not in self.outer_arrays and id(array.base) not in self.outer_arrays:
-                return array
-            if array.flags.f_contiguous and not array.flags.c_contiguous:
-                return ops.transpose(self._array(array.T), axes=tuple(range(array.ndim))[::-1])
             self.arrays[id(array)] = array, traced_leaf(array)
+            self.fed[key] = self.fed.get(key, True) and self.snapshot.reach.has_one_use(key)
         return self.arrays[id(array)][1].handle()
 
     def _shadow(self, x: Any) -> Shadow:
@@ -98,7 +105,7 @@ class Tracer:
         return x if x.dtype == model.dtype else ops.cast(x, dtype=model.dtype)
 
     def data(self, x: Any) -> Any:
-        if x.node.flags & TRACED:
+        if x.node.flags & TRACED or view_of(x):
             data = x.detach()
             self.lent[id(data)] = data, data.node
             return data
@@ -112,9 +119,11 @@ class Tracer:
         return any(x is shadow.data or x is shadow.grad for shadow in self.shadows.values())
 
     def set_data(self, x: Any, data: Any, in_place: bool = False) -> None:
-        if x.node.flags & TRACED:
+        if x.node.flags & TRACED or view_of(x):
             raise TraceError(_NO_WRITES)
         shadow = self._shadow(x)
+        if not isinstance(x, Value):
+            x._writes += 1  # for its views
         if data is shadow.data:
             return
         data = self._constant(x, data)

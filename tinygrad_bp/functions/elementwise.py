@@ -9,6 +9,7 @@ import numpy as np
 from tinygrad_bp import ops
 from tinygrad_bp.functions.arguments import array, composed, constant, fixed, floating, typed
 from tinygrad_bp.graph import implements, operand
+from tinygrad_bp.graph.value import is_truth_value
 from tinygrad_bp.ops import Composite, dtype_of, isinf, isnan, where
 from tinygrad_bp.ops.error_function import polynomial
 
@@ -75,7 +76,7 @@ implements("isneginf")(lambda x: x == -math.inf)
 def _on_masks(name: str, logical: ops.Op) -> None:
     def bitwise(*args: Any) -> Any:
         parts = [operand(arg) for arg in args]
-        masks = all(dtype_of(part).kind == "b" for part in parts)
+        masks = all(dtype_of(part).kind == "b" or is_truth_value(part) for part in parts)
         return (logical if masks else ops.PRIMITIVES[name])(*parts)
 
     implements(name)(bitwise)

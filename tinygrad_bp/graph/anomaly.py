@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.errors import AnomalyError
+from tinygrad_bp.errors import AnomalyError, TraceError
+from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.node import Node
 from tinygrad_bp.ops import Op, Operand, shape_of
 
@@ -26,6 +27,8 @@ def users_line() -> str:
 
 
 def check_forward(node: Node, op: Op, inputs: Sequence[Node | None], values: Sequence[Any]) -> None:
+    if current_mode().tracer:
+        raise TraceError("compiled code cannot watch for anomalies; use detect_anomaly outside jit")
     node._origin = users_line()
     if not np.isfinite(node.value).all():
         raise AnomalyError(

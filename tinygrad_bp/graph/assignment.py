@@ -1,88 +1,136 @@
-"""Writing to a `Tensor` in place. Nodes never change, so the tensor moves to a new one.
+"""Writing to a `Tensor` in place. Nodes never change, so the tensor moves to a new one."""
 
-A slice, a reshape or a transpose is a view, as in NumPy: a write to it goes on to its base, and
-it is taken afresh after a write to its base.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.errors import ShapeError
-from tinygrad_bp.graph.mode import current_mode, mode
-from tinygrad_bp.graph.node import NEEDS_GRAD
-from tinygrad_bp.ops import Op
+from tinygrad_bp.graph.mode import current_mode, mode, no_grad
+from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED
+from tinygrad_bp.graph.record import record
+from tinygrad_bp.graph.views import move, view_of
+
+Key = tuple[Any, ...]
+ALL = slice(None)
+_COLLECT_FROM = 256  # entries
 
 
-@dataclass(slots=True)
-class View:
-    root: Any  # the tensor that is no view, and counts the writes
-    base: Any
-    op: Op
-    params: dict[str, Any]
-    recording: bool
-    writes_seen: int
+def writing(tensor: Any, source: Any) -> AbstractContextManager[None]:
+    """Constants written into a parameter change its value, and it stays a parameter."""
+    root = view.root if (view := view_of(tensor)) else tensor
+    is_parameter = root._view is None and root._node.op is None
+    return no_grad() if is_parameter and not getattr(source, "tracked", False) else nullcontext()
 
 
-def view(base: Any, op: Op, **params: Any) -> Any:
-    """`op(base)`, tied to `base` where NumPy's result would share its memory."""
-    result = op(base, **params)
-    if hasattr(base, "_view") and hasattr(result, "_view"):
-        value = result._node.value
-        if value.ndim and (op is not ops.reshape or base._node.value.flags.c_contiguous):
-            root = base if base._view is None else base._view.root
-            result._view = View(root, base, op, params, current_mode().recording, root._writes)
-    return result
-
-
-def refresh(tensor: Any, view: View) -> None:
-    if view.writes_seen != view.root._writes:
-        with mode(recording=view.recording):
-            _move(tensor, view.op(view.base, **view.params))
-        view.writes_seen = view.root._writes
-
-
-def in_place(tensor: Any, result: Any) -> Any:
-    """The end of `tensor += x`, given `tensor + x`."""
-    is_parameter_update = tensor.node.op is None and not result.requires_grad
-    if tensor.shape == () and not is_parameter_update:
-        lent_by_tracer = (tracer := current_mode().tracer) and tracer.has_lent(tensor)
-        if not lent_by_tracer:
-            return result  # NumPy's scalars do not change either
-    if result.shape != tensor.shape:
-        raise ShapeError(
-            f"an in-place update cannot turn shape {tensor.shape} into {result.shape}; "
-            "write a = a + b for a += b"
-        )
-    assign(tensor, result)
+def in_place(tensor: Any, op: Callable[..., Any], other: Any) -> Any:
+    """`tensor += other`, and its like."""
+    with writing(tensor, other) if tensor.shape else nullcontext():
+        result = op(tensor, other)
+        if not tensor.shape and (tensor.node.op is not None or result.requires_grad):
+            tracer = current_mode().tracer
+            if not (tracer and tracer.has_lent(tensor)):
+                return result  # NumPy's scalars do not change either
+        if result.shape != tensor.shape:
+            raise ShapeError(
+                f"an in-place update cannot turn shape {tensor.shape} into {result.shape}; "
+                "write a = a + b for a += b"
+            )
+        assign(tensor, result)
     return tensor
 
 
-def assign(tensor: Any, result: Any) -> None:
-    """Make `tensor`, and all that shares its memory, hold `result`."""
-    if result.dtype != tensor.dtype:
-        result = ops.cast(result, dtype=tensor.dtype)
-    while (view := tensor._view) is not None:
-        tensor = view.base
-        if view.op is ops.index:
-            result = ops.put(tensor, result, **view.params)
-        else:  # the rule of a reshape or a transpose is its inverse
+def assign(tensor: Any, result: Any, key: Key | None = None) -> None:
+    """`tensor[key] = result` for a basic key, or for the whole of it. Its base changes too."""
+    while True:
+        if key is not None:
+            if Filling.collect(tensor, key, result):
+                return
+            result = ops.put(tensor, result, key=key)
+        if result.dtype != tensor.dtype:
+            result = ops.cast(result, dtype=tensor.dtype)
+        if (view := view_of(tensor)) is None:
+            break
+        tensor, key = view.base, view.params.get("key")
+        if key is None:  # the rule of a reshape or a transpose is its inverse
             result = view.op.vjp(0, result, None, tensor, **view.params)
+
+    node, tracer = tensor.node, current_mode().tracer
     tensor._writes += 1
-    tracer = current_mode().tracer
     if tracer is not None and tracer.assign(tensor, result):
         return
     if result.node.flags:
-        _move(tensor, result)
-    else:  # under no_grad a parameter stays the same leaf
-        tensor.node.take(np.asarray(result.node.value))
-        if not tensor.node.flags & NEEDS_GRAD:
-            tensor.node.op, tensor.node.inputs = None, ()
+        move(tensor, result)
+    else:
+        node.take(np.asarray(result.node.value))
+        if not node.flags & NEEDS_GRAD:
+            node.op, node.inputs = None, ()
 
 
-def _move(tensor: Any, result: Any) -> None:
-    label, tensor._node = tensor.label, result.node
-    if tensor.label is None:
-        tensor.label = label
+class Filling:
+    """Writes such as `y[i] = ...` in a loop, which wait until the array is needed as a whole.
+
+    One node for each write would keep a copy of the whole array. The keys pick single places along
+    the same axes, so any two of them are equal or do not meet.
+    """
+
+    def __init__(self, axes: tuple[int, ...]) -> None:
+        self.axes = axes
+        self.parts: dict[tuple[int, ...], tuple[Key, Any]] = {}
+
+    @staticmethod
+    def collect(tensor: Any, key: Key, part: Any) -> bool:
+        recording, _, _, tracer = current_mode()
+        waiting = tensor._view
+        if tensor._node.value.size < _COLLECT_FROM or view_of(tensor) or not recording:
+            return False
+        if tracer and not tensor._node.flags & TRACED:
+            return False
+        if not (waiting or getattr(part, "tracked", False) or getattr(part, "traced", False)):
+            return False
+        if (picks := _picks(key, tensor.shape)) is None:
+            return False
+        if waiting is None or waiting.axes != tuple(picks):
+            tensor.node  # noqa: B018 (carries out the earlier writes)
+            waiting = Filling(tuple(picks))
+        shape = tuple(n for axis, n in enumerate(tensor.shape) if axis not in picks)
+        part = ops.cast(ops.broadcast_to(part, shape=shape), dtype=tensor.dtype)
+        waiting.parts[tuple(picks.values())] = key, part
+        tensor._view = waiting
+        tensor._writes += 1
+        return True
+
+    def read(self, tensor: Any, key: Key) -> Any:
+        """`tensor[key]`, or None if that needs the whole array."""
+        picks = _picks(key, tensor.shape)
+        if picks is None or tuple(picks) != self.axes:
+            return None
+        if written := self.parts.get(tuple(picks.values())):
+            return record(ops.identity, written[1:], {})
+        return ops.index(tensor._node.handle(), key=key)
+
+    def update(self, tensor: Any) -> None:
+        tensor._view = None
+        keys, parts = zip(*self.parts.values(), strict=True)
+        with mode(recording=True):
+            if len(keys) == 1:
+                move(tensor, ops.put(tensor, parts[0], key=keys[0]))
+                return
+            written = np.zeros(tensor.shape, bool)
+            for key in keys:
+                written[key] = True
+            filled = ops.assemble(*parts, keys=keys, shape=tensor.shape)
+            move(tensor, ops.where(written, filled, tensor))
+
+
+def _picks(key: Key, shape: tuple[int, ...]) -> dict[int, int] | None:
+    """The place on each axis that `key` picks, if it takes all of the others."""
+    picks = {}
+    for axis, entry in enumerate(key):
+        if type(entry) is int and axis < len(shape) and -shape[axis] <= entry < shape[axis]:
+            picks[axis] = entry % shape[axis]
+        elif entry != ALL:
+            return None
+    return picks if len(key) <= len(shape) else None

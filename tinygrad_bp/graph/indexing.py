@@ -8,17 +8,19 @@ import numpy as np
 
 from tinygrad_bp import graph, ops
 from tinygrad_bp.errors import ShapeError, TraceError
-from tinygrad_bp.graph.assignment import assign, view
+from tinygrad_bp.graph.assignment import ALL, Filling, assign, writing
 from tinygrad_bp.graph.mode import current_mode
+from tinygrad_bp.graph.views import tied, view, view_of
 from tinygrad_bp.ops import Operand, shape_of
-
-ALL = slice(None)
 
 
 def get_item(x: Any, key: Any) -> Any:
     """`x[key]`, where `x` may be a plain array and the key may be traced."""
     entries = _entries(key)
     if all(map(_is_basic, entries)):
+        filling = getattr(x, "_view", None)
+        if type(filling) is Filling and (part := filling.read(x, entries)) is not None:
+            return tied(part, x, ops.index, {"key": entries})
         return view(x, ops.index, key=entries)
 
     # The slices go first. Then the indexed axes move to the front, where `gather` wants them.
@@ -40,12 +42,16 @@ def get_item(x: Any, key: Any) -> Any:
 
 def set_item(x: Any, key: Any, part: Any) -> None:
     """`x[key] = part`. Where a place is named twice, the last write wins."""
-    entries, part = _entries(key), graph.operand(part)
+    part = graph.operand(part)
+    with writing(x, part):
+        _write(x, _entries(key), part)
+
+
+def _write(x: Any, entries: tuple[Any, ...], part: Any) -> None:
     if all(map(_is_basic, entries)):
-        own = getattr(part, "_view", None)
+        own = view_of(part)
         if own is None or own.base is not x or own.params != {"key": entries}:  # not `x[k] += v`
-            shape = np.broadcast_to(0, x.shape)[entries].shape
-            assign(x, ops.put(x, _fitted(part, shape), key=entries))
+            assign(x, _fitted(part, np.broadcast_to(0, x.shape)[entries].shape), entries)
     elif len(entries) == 1 and entries[0].dtype == bool and np.size(part) == 1:
         mask = entries[0]
         _check_mask(mask, x.shape[: mask.ndim])

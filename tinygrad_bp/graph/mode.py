@@ -1,15 +1,15 @@
 """How ops are being recorded, separately in each thread and asyncio task."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ContextDecorator
 from contextvars import ContextVar
+from inspect import iscoroutinefunction, isgeneratorfunction
 from typing import Any, NamedTuple
 
 
 class Mode(NamedTuple):
     recording: bool = True  # results keep what their gradients need
     watching: bool = False  # a NaN or an infinity is an error
-    mapping: bool = False  # `vmap` is running its function on one example
+    mapping: Any = None  # while `vmap` runs its function: (this example's number, their count)
     tracer: Any = None  # while `jit` traces, the keeper of every read and write of outer state
 
 
@@ -18,21 +18,34 @@ _mode = ContextVar("tinygrad_bp_mode", default=PLAIN)
 current_mode = _mode.get
 
 
-@contextmanager
-def mode(**changes: Any) -> Iterator[None]:
-    changed = current_mode()._replace(**changes)
-    token = _mode.set(PLAIN if changed == PLAIN else changed)
-    try:
-        yield
-    finally:
-        _mode.reset(token)
+class mode(ContextDecorator):
+    """Changes the mode, as a `with` block or a decorator."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+        self._tokens: list[Any] = []
+
+    def __call__(self, function: Any) -> Any:
+        if isgeneratorfunction(function) or iscoroutinefunction(function):
+            raise TypeError("a generator or coroutine runs later; put a `with` block inside it")
+        return super().__call__(function)
+
+    def _recreate_cm(self) -> "mode":
+        return mode(**self._changes)
+
+    def __enter__(self) -> None:
+        changed = current_mode()._replace(**self._changes)
+        self._tokens.append(_mode.set(PLAIN if changed == PLAIN else changed))
+
+    def __exit__(self, *error: object) -> None:
+        _mode.reset(self._tokens.pop())
 
 
-def no_grad() -> AbstractContextManager[None]:
+def no_grad() -> mode:
     """Compute without recording gradients, as a `with` block or a decorator."""
     return mode(recording=False)
 
 
-def detect_anomaly() -> AbstractContextManager[None]:
+def detect_anomaly() -> mode:
     """Raise `AnomalyError` at the first NaN or infinity, forward or backward."""
     return mode(watching=True)

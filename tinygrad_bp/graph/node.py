@@ -22,7 +22,17 @@ class Group(NamedTuple):
 
 
 class Node:
-    __slots__ = ("_applied", "_group", "_label", "_origin", "flags", "gradient", "op", "value")
+    __slots__ = (
+        "_anchor",
+        "_applied",
+        "_group",
+        "_label",
+        "_origin",
+        "flags",
+        "gradient",
+        "op",
+        "value",
+    )
 
     op: Op | None  # None for a leaf
     value: Any  # the current value, which users may change
@@ -39,6 +49,7 @@ class Node:
     _label: str | None
     _group: Group | None
     _origin: str | None
+    _anchor: "Node"  # a variable that a transform found behind it, to spare the next search
     _applied: Any  # an optimizer's note that it has used the gradient, until that is replaced
 
     @property

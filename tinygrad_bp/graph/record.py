@@ -50,7 +50,7 @@ def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) 
         flags |= TRACED
 
     if not on_arrays and isinstance(op, Elementwise):
-        values = [x if type(x) is float or type(x) is int else x.item() for x in values]
+        values = [x if type(x) is float or type(x) is int else float(x) for x in values]
         out = op.on_numbers(*values)
         is_float = type(out) is not bool
     else:
@@ -87,8 +87,13 @@ def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) 
 
 def _worth_remembering(op: Op, inputs: Sequence[Node | None], recording: bool) -> bool:
     """Whether a constant keeps its record: to lead back to a sigmoid, or to show a name."""
-    if op.rearranges and inputs[0] is not None and inputs[0].op is not None:
-        return True
+    step, source = op, inputs[0]
+    for _ in range(8):  # a longer way back would let a loop keep all its arrays
+        if not step.rearranges or source is None or source.op is None:
+            break
+        if source.op.remembered:
+            return True
+        step, source = source.op, source.inputs[0]
     named = recording and op is not ops.detach
     return named and any(node is not None and node.label is not None for node in inputs)
 

@@ -7,19 +7,20 @@ import numpy as np
 
 from tinygrad_bp import graph, ops
 from tinygrad_bp.errors import ShapeError, TraceError, UnsupportedError
-from tinygrad_bp.graph import array_lane, assignment
+from tinygrad_bp.graph import array_lane
+from tinygrad_bp.graph.assignment import Filling, in_place
 from tinygrad_bp.graph.indexing import get_item, set_item
 from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.node import NEEDS_GRAD
 from tinygrad_bp.graph.storage import ArrayNode
 from tinygrad_bp.graph.variable import Variable
-from tinygrad_bp.ops import Op
+from tinygrad_bp.graph.views import View, view_of
 
 MAX_OBJECT_ARRAY = 100_000
 
 
-def _in_place(op: Op) -> Callable[[Any, Any], Any]:
-    return lambda self, other: assignment.in_place(self, op(self, other))
+def _in_place(op: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: in_place(self, op, graph.operand(other))
 
 
 class Tensor(Variable):
@@ -31,7 +32,7 @@ class Tensor(Variable):
     __slots__ = ("__weakref__", "_node", "_view", "_writes")
 
     _node: ArrayNode
-    _view: assignment.View | None
+    _view: View | Filling | None  # what may have made `_node` out of date
     _writes: int
 
     def __init__(
@@ -63,7 +64,7 @@ class Tensor(Variable):
     @property
     def node(self) -> ArrayNode:
         if self._view is not None:
-            assignment.refresh(self, self._view)
+            self._view.update(self)
         return self._node
 
     @property
@@ -83,7 +84,11 @@ class Tensor(Variable):
         self._node.label = label
 
     def _get_data(self) -> np.ndarray[Any, Any]:
-        return self.node.lend()
+        data = self.node.lend()
+        if (view := view_of(self)) and view.root.node.op is None and view.root.requires_grad:
+            data = data.view()  # a write here would miss the parameter, so it is an error
+            data.flags.writeable = False
+        return data
 
     def _set_data(self, data: Any) -> None:
         node = self.node
@@ -116,6 +121,7 @@ class Tensor(Variable):
     __iadd__, __isub__ = _in_place(ops.add), _in_place(ops.subtract)
     __imul__, __itruediv__ = _in_place(ops.multiply), _in_place(ops.divide)
     __ipow__, __imatmul__ = _in_place(ops.power), _in_place(ops.matmul)
+    __imod__, __ifloordiv__ = _in_place(np.remainder), _in_place(np.floor_divide)
 
     def fill(self, number: Any) -> None:
         self[...] = number
@@ -127,7 +133,8 @@ class Tensor(Variable):
         return map(self.__getitem__, range(len(self)))
 
     def __index__(self) -> int:
-        return self.concrete("an index into a list or a NumPy array, or a size,").__index__()
+        use = "a size, or an index into a list or a NumPy array (pass such a number as an int),"
+        return self.concrete(use).__index__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         """The plain array, or an object array of entries where that would cut the graph."""
@@ -147,6 +154,7 @@ class Tensor(Variable):
         entries = np.empty(self.shape, object)
         for place in np.ndindex(self.shape):
             entries[(*place, ...)].fill(self[place] if place else self)
+        entries.flags.writeable = bool(copy)  # a write would not reach this tensor
         return entries
 
     def __reduce__(self) -> tuple[Any, ...]:

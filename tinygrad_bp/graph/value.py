@@ -12,7 +12,7 @@ from tinygrad_bp.graph.node import NEEDS_GRAD, Node
 from tinygrad_bp.graph.record import record
 from tinygrad_bp.graph.scalar_lane import compact, operator_method, sweep
 from tinygrad_bp.graph.variable import BACKWARD_PASSES, Variable
-from tinygrad_bp.ops import Elementwise, Op, shape_of
+from tinygrad_bp.ops import Elementwise, Op, logic, shape_of
 from tinygrad_bp.ops.operators import NO_PARAMS
 
 UNREACHED = float("0")  # a zero of its own, for the gradient before any backward pass
@@ -133,6 +133,15 @@ class Value(Node, Variable):
         if self.traced:
             return f"Value(traced{label})"
         return f"Value(data={self.value}, grad={self.gradient}{label})"
+
+
+def is_truth_value(x: Any) -> bool:
+    """Whether `x` is a traced comparison of `Value`s, which holds 0 or 1 as Python's bool does."""
+    op = x.op if type(x) is Value else None
+    return op in _TESTS
+
+
+_TESTS = {op for op in vars(logic).values() if isinstance(op, Op)} - {ops.where, ops.indicator}
 
 
 def _scalar(data: Any) -> Any:

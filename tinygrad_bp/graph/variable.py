@@ -56,6 +56,13 @@ class Variable(NumPyMethods):
 
     @requires_grad.setter
     def requires_grad(self, required: bool) -> None:
+        if required == self.requires_grad:
+            return
+        if self.traced:
+            raise TraceError(
+                "requires_grad cannot be set under jit or vmap. Set it outside, or make a new "
+                "leaf: bp.Tensor(x)."
+            )
         if self.node.op is not None and self.node.flags:
             raise GraphError("only a leaf's requires_grad can be set; use .detach() on a result")
         self.node.op, self.node.flags = None, NEEDS_GRAD if required else 0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import ops
-from tinygrad_bp.graph import Value, operand, replace_value, value_of
+from tinygrad_bp.graph import Value, current_mode, operand, replace_value, value_of
 from tinygrad_bp.nn.module import Module
 
 
@@ -30,8 +30,10 @@ class Dropout(Module):
         x = operand(x)
         shape = ops.shape_of(x)
         position, count = value_of(self.position), math.prod(shape)
-        draws = ops.noise(position + np.arange(count, dtype=np.float64).reshape(shape))
-        self.skip(count)
+        example, examples = current_mode().mapping or (0, 1)  # under vmap, each has its own
+        first = position + example * count
+        draws = ops.noise(first + np.arange(count, dtype=np.float64).reshape(shape))
+        self.skip(count * examples)
         return ops.where(draws >= self.p, x * (1 / (1 - self.p) if self.p < 1 else 1), 0)
 
     def skip(self, draws: int) -> None:

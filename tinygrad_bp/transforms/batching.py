@@ -42,10 +42,16 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             leaves[place] = _example(batch)
             found[leaves[place].node] = batch
 
+        numbers = np.arange(size, dtype=np.float64)
+        number, count = _example(numbers), size
+        found[number.node] = numbers
+        if outer := current_mode().mapping:
+            number, count = outer[0] * size + number, outer[1] * size
+
         checks: list[Any] = []
         token = traced_checks.set(checks)
         try:
-            with mode(mapping=True):
+            with mode(mapping=(number, count)):
                 args, kwargs = tree.unflatten(structure, leaves)
                 result = tree.map_leaves(operand, f(*args, **kwargs))
         finally:

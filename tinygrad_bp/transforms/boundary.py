@@ -1,12 +1,12 @@
 """Where a transform meets its function: arguments become variables, and results become plain."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from tinygrad_bp import ops
-from tinygrad_bp.graph import NEEDS_GRAD, OPEN, TRACED, Node, Variable, current_mode, operand
+from tinygrad_bp.graph import NEEDS_GRAD, OPEN, TRACED, Node, Variable, operand
 from tinygrad_bp.graph.record import record
 
 
@@ -30,7 +30,7 @@ def _is_variable(node: Node) -> bool:
     return _needs_grad(node) and (node.op is None or bool(node.flags & OPEN))
 
 
-def _needs_grad(node: Node | None) -> bool:
+def _needs_grad(node: Node | None) -> TypeGuard[Node]:
     return node is not None and bool(node.flags & NEEDS_GRAD)
 
 
@@ -40,37 +40,34 @@ def close(variables: Sequence[Node]) -> None:
         node.flags &= ~OPEN if _needs_grad(node.inputs[0]) else ~(OPEN | NEEDS_GRAD)
 
 
-def reaches_a_variable(node: Node, known: dict[Node, bool]) -> bool:
-    """Whether a gradient from `node` would arrive anywhere. `known` remembers dead ends."""
-    stack, visited = [node], []
-    while stack:
-        node = stack.pop()
-        if known.get(node):
-            break
-        if node not in known and node.flags & NEEDS_GRAD:
-            if _is_variable(node):
-                break
-            known[node] = False
-            visited.append(node)
-            stack.extend(source for source in node.inputs if source is not None)
-    else:
-        return False
-    for node in visited:
-        del known[node]
-    return True
+def _variable_behind(start: Node, dead_ends: set[Node]) -> Node | None:
+    """A variable that a gradient from `start` would arrive at, if there is one."""
+    queue, seen = [start], {start}
+    for node in queue:
+        for found in (node, getattr(node, "_anchor", node)):
+            if _is_variable(found):
+                return found
+        for source in node.inputs:
+            if _needs_grad(source) and source not in seen and source not in dead_ends:
+                seen.add(source)
+                queue.append(source)
+    dead_ends |= seen
+    return None
 
 
 def settle(results: Sequence[Any]) -> list[Any]:
     """Plain floats and arrays, except for results that an outer gradient or trace still needs."""
-    recording = current_mode().recording
-    known: dict[Node, bool] = {}
+    dead_ends: set[Node] = set()
     settled = []
     for result in results:
         if isinstance(result, np.ndarray) and result.dtype == object:
             result = operand(result)
         if isinstance(result, Variable):
-            if recording and reaches_a_variable(result.node, known):
+            anchor = _variable_behind(result.node, dead_ends) if result.tracked else None
+            if anchor is not None:
                 result = +result if hasattr(result, "_view") and result.node.op else result
+                if result.node.op is not None and anchor is not result.node:
+                    result.node._anchor = anchor
             elif result.node.flags & TRACED or result.traced:
                 result = result.detach()
             else:

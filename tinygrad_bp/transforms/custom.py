@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp import tree
 from tinygrad_bp.errors import ShapeError, UnsupportedError
 from tinygrad_bp.graph import Variable, operand
 from tinygrad_bp.ops import Op, chain, shape_of
@@ -74,7 +75,11 @@ def _run(function: Function, *args: Any, **params: Any) -> Any:
             f"{getattr(function, '__name__', 'a custom op')} must return a number or a NumPy array "
             f"for plain inputs, and returned {type(result).__name__}. Pass nodes in as inputs."
         )
-    return np.array(operand(result))[()]
+    result = np.array(operand(result))
+    if result.dtype.kind != "f":  # as from `return 0`, where another branch gives a float
+        floats = [x for x in args if np.result_type(x).kind == "f"]
+        result = result.astype(np.result_type(*floats, 0.0))
+    return result[()]
 
 
 def primitive(forward: Function, *rules: Function | None, name: str | None = None) -> Function:
@@ -87,6 +92,7 @@ def primitive(forward: Function, *rules: Function | None, name: str | None = Non
 
     @wraps(forward, updated=())
     def apply(*args: Any, **params: Any) -> Any:
+        params = tree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, params)
         return op(*map(operand, args), **params)
 
     return apply

@@ -95,12 +95,16 @@ def matching(x: Any, model: Any, role: str) -> Any:
 
 
 def leaves_like(given: Any, structure: tree.Structure, role: str) -> list[Any]:
-    leaves, found = tree.flatten(given)
     if structure == tree.LEAF:
         return [given]
-    if found != structure:
+    if structure is None and given is None:
+        return []
+    _, keys, parts = structure or (None, None, ())
+    if keys is not None and isinstance(given, dict) and given.keys() == set(keys):
+        given = [given[key] for key in keys]
+    elif keys is not None or not isinstance(given, tuple | list) or len(given) != len(parts):
         raise TypeError(f"the {role} must be nested in the same lists, tuples and dicts")
-    return leaves
+    return [leaf for pair in zip(given, parts, strict=True) for leaf in leaves_like(*pair, role)]
 
 
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
