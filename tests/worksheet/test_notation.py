@@ -107,6 +107,7 @@ def test_star_is_the_matrix_product_only_in_a_sheet_with_dot_star():
     [
         *["${}$", "$${}.$$", r"\({}\)", "- {};", "1. {},", "```python\n{}\n```", "{}   (3)"],
         "\\begin{{equation}}\n{} \\label{{eq:1}}\n\\end{{equation}}",
+        "x: input\nw: a weight\nResult: signs\n- Step 2\n{}",
         "Some prose: it has no equation.\n\n---\n{}  % a remark",
     ],
 )

@@ -32,6 +32,12 @@ def verdicts(text):
         ("x: 3x1\nE = sum(x^2)", "dx = 2*x", "dx = 2*x.T"),
         ("x: 3\nb: 3\nz = x + b\nE = sum(z)", "dz/db = 1", "db = 1"),
         ("x: 3\ny = x^2", "dy/dx = diag(2*x)", "dy/dx = outer(x, x)"),
+        ("W: 2x2\nx: 2\nE = sum(W x)", "dE/dW[0][1] = x[1]", "dE/dW[0, 1] = x[0]"),
+        (
+            "z: 3\ny: 3 one-hot\nL = softmax_cross_entropy(z, y)",
+            "dz = softmax(z) - y",
+            "dz = z - y",
+        ),
         ("E = w^4\ng = dE/dw", "dg/dw = 12*w^2", "d²E/dw² = 4*w^3"),
     ],
 )
@@ -42,7 +48,7 @@ def test_a_right_line_holds_and_a_wrong_one_does_not(model, right, wrong):
 def test_a_decimal_is_checked_to_its_digits_and_an_integer_in_general():
     sheet = "x = 0.3\ny = x^3\ndy/dx = 0.27\ndy/dx = 0.3\ndy/dx = 0.28\ny = 2.7e-2\ndy/dx = 3*0.090"
     assert verdicts(sheet) == "holds holds wrong holds holds"
-    assert verdicts("x = 2\ny = x^3\ndy/dx = 12") == "conditional"
+    assert verdicts("x = 2\ny = x^3\ndy/dx = 12\ndy/dx = 12.") == "conditional conditional"
     assert verdicts("x = 2\nx: fixed\ny = x^3\ndy/dx = 12") == "holds"
 
 

@@ -25,6 +25,8 @@ def check_worksheet(text: str) -> Report:
     A wrong line gets a sentence on its mistake and a corrected line. A sheet that cannot be read
     raises `WorksheetError`, a `ValueError`, with the line, the column and the cause.
     """
+    if not isinstance(text, str):
+        raise TypeError("check_worksheet takes the sheet's text: pass Path(...).read_text('utf-8')")
     with opened(text) as sheet:
         if not sheet.assertions:
             raise _no_claim(sheet)

@@ -144,7 +144,10 @@ class Trial:
 
 
 def decimals_in(formula: Node) -> list[Node]:
-    return [node for node in walk(formula) if node.kind == "number" and not node.text.isdecimal()]
+    numbers = (node for node in walk(formula) if node.kind == "number")
+    return [
+        node for node in numbers if not node.text.rstrip(".").isdecimal()
+    ]  # `1.` ends a sentence
 
 
 def is_bare_number(formula: Node) -> bool:

@@ -83,7 +83,7 @@ class Constants:
         symbols = list(itertools.islice(_symbols(pool), _MOST_SYMBOLS))
         self.names = {key for symbol in symbols for key in syntax.names_in(symbol.node)}
         fractions = sorted({Fraction(p, q) for p in range(1, 5) for q in range(1, 5)})
-        ratios = [_ratio(f, 0.02 * (f.numerator + f.denominator - 2)) for f in fractions]
+        ratios = [_ratio(f, 0.02 * (f.numerator * f.denominator - 1)) for f in fractions]
         products = (ratio.times(unit) for unit in _units(symbols) for ratio in ratios)
         simplest: dict[tuple[str, bool], Constant] = {}
         for constant in sorted(products, key=lambda constant: constant.cost):

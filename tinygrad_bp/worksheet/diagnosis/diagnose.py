@@ -114,7 +114,8 @@ def _right_figure(trial: Trial, writer: Writer) -> Diagnosis | None:
     text = writer.confirmed(formula, [trial])
     if text is None:
         return None
-    cause = "the sign is wrong: " if trial.of(syntax.negated(trial.formula)).holds() else ""
+    is_negated = trial.of(syntax.negated(trial.formula)).holds()
+    cause = "the sign is wrong: " if is_negated else "the shape is wrong: " * (pair is None)
     return Diagnosis(f"{cause}the value is {plain(writer.sheet, formula)}", formula, text, cost=1.0)
 
 

@@ -166,6 +166,8 @@ class Pool:
             *arguments, last = [syntax.unplaced(arg) for arg in node.args if arg.kind != "keyword"]
             sides = sorted([*arguments[:1], last], key=lambda side: side.kind == "number")
             yield Node("comparison", (sides[0], (sides[1:] or [number(0)])[0]), ">"), 0.05
+        if function in ("max", "amax", "min", "amin") and node.args:
+            yield Node("comparison", (syntax.unplaced(node.args[0]), out), "=="), 0.06
         if function in ("abs", "bars", "fabs"):
             yield call("sign", syntax.unplaced(node.args[0])), 0.05
         if function in library.ELEMENTWISE or function in self.sheet.functions:

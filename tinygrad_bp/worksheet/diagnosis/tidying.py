@@ -34,6 +34,9 @@ def tidied(node: Node) -> Node:
         node.args[0].kind == "transpose" or _is_identity(node.args[0])
     ):
         return node.args[0].args[0] if node.args[0].kind == "transpose" else node.args[0]
+    if node.kind == "sum":
+        signed = [syntax.negated(x) if sign.kind == "-" else x for sign, x in syntax.terms(node)]
+        return syntax.total(signed)
     if node.kind != "product":
         return node
     reshaped = [

@@ -247,11 +247,13 @@ ALIASES = {
 }
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in ALIASES.items()}
 
-# These take Python objects or draw random numbers; and γ(x - μ) is never the gamma function.
-_NO_FUNCTIONS = {"check", "noise", "cast", *GREEK.values(), *FUNCTIONS}
-_PRIMITIVES = {name.replace("_", ""): op for name, op in ops.PRIMITIVES.items() if len(name) > 2}
-PRIMITIVES = {key: _primitive(op) for key, op in _PRIMITIVES.items() if key not in _NO_FUNCTIONS}
-SPELLINGS |= {key: _PRIMITIVES[key].name for key in PRIMITIVES}
+PRIMITIVES: dict[str, Entry] = {}
+for _name, _op in ops.PRIMITIVES.items():
+    # γ(x - μ) is a product, and never the gamma function.
+    _spelling = f"special_{_name}" if len(_name) <= 2 or _name in GREEK.values() else _name
+    _key = _spelling.replace("_", "")
+    if _key not in FUNCTIONS and _name not in ("check", "noise", "cast"):  # these are internal
+        PRIMITIVES[_key], SPELLINGS[_key] = _primitive(_op), _spelling
 FUNCTIONS |= PRIMITIVES
 
 CUBIC = {"inv", "pinv", "det", "logdet", "solve", "cholesky", "eigvalsh", "matrixpower"}

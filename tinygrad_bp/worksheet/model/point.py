@@ -16,7 +16,7 @@ from tinygrad_bp.worksheet.model.evaluation import Evaluator, OutOfDomain
 from tinygrad_bp.worksheet.model.sheet import Sheet
 from tinygrad_bp.worksheet.model.values import Jacobian, Misfit, as_array, numbers, shape_of
 from tinygrad_bp.worksheet.reading.source import WorksheetError
-from tinygrad_bp.worksheet.reading.syntax import Node, bare, name, walk
+from tinygrad_bp.worksheet.reading.syntax import Node, bare, is_number, name, walk
 from tinygrad_bp.worksheet.writing import printer
 
 DISCRETE = ("binary", "sign", "one-hot")
@@ -69,6 +69,11 @@ class _AtPoint(Evaluator):
         jitter = self.point.jitter
         if jitter is None or node.kind in ("number", "group", "comparison"):
             return value
+        if (
+            node.kind == "name"
+            and getattr(self.sheet.inputs.get(node.text), "domain", "") in DISCRETE
+        ):
+            return value  # labels are exact, and a cost may insist on that
         if type(value) is Jacobian:
             return value.scaled(lambda form: self.computed(node, form))
         if isinstance(value, graph.Variable | np.ndarray | float):
@@ -129,6 +134,9 @@ class _Spelling(_Recorder):
             mask, chosen, other = map(self.array, node.args)
             if np.isfinite(numbers(chosen) + numbers(other)).all():
                 return mask * chosen + (1 - mask) * other
+        others = [arg for arg in node.args if not is_number(arg, 0)]
+        if node.text in ("max", "maximum") and len(others) == len(node.args) - 1 == 1:
+            return ops.relu(self.array(others[0]))  # its slope has no term for a tie
         if node.text in ("tr", "trace") and len(node.args) == 1:
             shape = shape_of(matrix := self.array(node.args[0]))
             if values.is_square(shape):
@@ -216,7 +224,7 @@ class Point:
             try:
                 jitter = np.random.default_rng(seed)
                 twins.append(Point(self.sheet, self.inputs, self.work.total, jitter))
-            except OutOfDomain:
+            except Misfit:
                 continue
         return twins
 

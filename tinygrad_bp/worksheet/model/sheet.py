@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -77,7 +78,7 @@ class Sheet:
 
     def label(self, key: str) -> str:
         """A spelling without markup, for the nodes of the graph."""
-        spelling = self.spelled(key)
+        spelling = unicodedata.normalize("NFKC", self.spelled(key))
         return spelling if spelling.isidentifier() and names.key_of(spelling) == key else key
 
     def uses(self, formula: Node) -> list[str]:

@@ -44,6 +44,8 @@ def unknown_name(sheet: Sheet, key: str, node: Node, inputs: list[str]) -> Works
     elif cuts:
         apart = f"{sheet.spelled(key[: cuts[0]])} {sheet.spelled(key[cuts[0] :])}"
         advice = f"Did you mean the product {apart}? Letters side by side are one name"
+    elif fused := [word for word in inputs if len(word) == 2 and key in word and word.isalpha()]:
+        advice = f"{fused[0]} is read as one name; the product is {' '.join(fused[0])}"
     elif close := _closest(key, known):
         advice = f"Did you mean {sheet.spelled(close)}?"
     else:

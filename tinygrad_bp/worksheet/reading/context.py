@@ -191,7 +191,7 @@ class _Settler:
         kinds = {t.type for t in inside if t.value != "None"}
         last = self.result[-1] if self.result else None
         if last and last.end == token.start and token.end - token.start == 1:
-            follows_value = last.type in ("RPAR", "RSQB", "TRANSPOSE", "ATTRIBUTE")
+            follows_value = last.type in ("RPAR", "RSQB", "TRANSPOSE", "ATTRIBUTE", "DERIVED")
             looks_like_index = (
                 kinds <= _ONLY_IN_AN_INDEX or bool(kinds & {"COLON", "COMMA"}) or len(inside) == 1
             )

@@ -25,6 +25,7 @@ _COLON = re.compile(r":|∈|\\in\b")
 _NEXT_DECLARATION = re.compile(r"(?:[,;]|\\q?quad)(?=[^,;:∈]{1,60}(?::|∈|\\in\b))")
 _REAL_SPACE = re.compile(r"(?:\\mathbb ?\{?R\}?|\\R\b|\bR)(?:\^|(?=[⁰¹²³⁴⁵⁶⁷⁸⁹ⁿᵐ])|(?= *$))")
 _PUNCTUATION = re.compile(r"\\times|\bby\b|[×*(),;\[\]]|(?<!_)\{|\}|\.$")
+_STARTS_AS_PROSE = re.compile(r" *(?:$|(?:an?|the) [a-z]{2})")
 _SIZE = r"\d+|[a-zA-Z]"
 
 
@@ -63,7 +64,7 @@ def _declaration(
     text: str, head: Span, body: Span, vocabulary: Vocabulary
 ) -> list[Declaration] | list[OutputChoice]:
     targets = _names(text, head)
-    if not targets or not text[body.start : body.end].strip():
+    if not targets or _STARTS_AS_PROSE.match(text, body.start, body.end):
         return []
     if targets[0][0].value.lower() == "output" and (chosen := _names(text, body)):
         key = chosen[0][0].value
@@ -74,8 +75,10 @@ def _declaration(
     if strays:
         word, span = strays[0]
         close = difflib.get_close_matches(word.lower(), _WORDS, n=1, cutoff=0.75)
-        starts_well = span.start > body.start + 1 and (bool(sizes) or bool(words))
-        if (len(strays) == 1 and (close or is_used)) or (is_used and starts_well):
+        # `x: input` explains a name, but `x: vector` and `x: 3 positve` mean to declare it.
+        is_near = bool(close or words or re.search(r"\d|^(vector|matrix|array)$", word))
+        has_shape = len(sizes) > 1 or any(isinstance(size, int) for size, _ in sizes)
+        if (is_used and (has_shape or (is_near and len(strays) == 1))) or (close and has_shape):
             raise WorksheetError(_stray(word[:40], close), span)
         return []
     if not is_used and not words and not any(isinstance(size, int) for size, _ in sizes):

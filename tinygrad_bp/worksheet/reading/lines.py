@@ -105,7 +105,8 @@ def _could_continue(row: str) -> bool:
     if row[0] not in "-*" or row.startswith("**") or _EQUALS.search(row) or ":" in row:
         return False
     tail = row[1:].strip(" *")
-    return bool(tail) and not _WORDS.search(tail) and not re.fullmatch(r"[^\W\d_]{4,}\.?", tail)
+    is_heading = re.fullmatch(r"(?:[A-Z][a-z]{2,}|[a-z]{4,})(?: \d+)?\.?", tail)
+    return bool(tail) and not _WORDS.search(tail) and not is_heading
 
 
 def _is_prose(text: str, line: Line) -> bool:

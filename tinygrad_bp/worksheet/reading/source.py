@@ -55,7 +55,9 @@ def _width(text: str) -> int:
 
 
 # A lone operand after % is more likely a remainder, which must not vanish as a comment.
-_COMMENT = re.compile(r"#.*|(?<![^\s;])%(?! ?(?:\d+|[a-z]) *(?:[)*+]|$)).*", re.MULTILINE)
+_COMMENT = re.compile(
+    r"#.*|(?<!\S)// ?[^\W\d_]{3}.*|(?<![^\s;])%(?! ?(?:\d+|[a-z]) *(?:[)*+]|$)).*", re.MULTILINE
+)
 _INVISIBLE = re.compile(r"[\ufeff\u200b-\u200f\u2060\u2061\u00ad]|\x1b\[[0-9;]*m")  # and colours
 _LOOKALIKES = {"−–—‐‑‒": "-", "‘’′ʼ´": "'", "“”": '"', "∗": "*", "÷∕⁄": "/", "∆": "Δ", "∣": "|"}
 _PLAIN_FORMS = {c: plain for forms, plain in _LOOKALIKES.items() for c in forms}

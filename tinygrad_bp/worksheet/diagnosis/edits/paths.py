@@ -34,6 +34,7 @@ class Paths:
         consumers = [consumer for consumer, _ in self.forks.get(key, [])]
         for consumer, term in self.forks.get(key, [])[:_MOST_PATHS]:
             filled = self.chain.filled(consumer, term)
+            filled = syntax.number(1) if (filled.kind, filled.text) == ("call", "ones") else filled
             remark = consumer + _ONE_OF_SEVERAL * (consumers.count(consumer) > 1)
             yield from self.pool.piece(filled, 0.002 * size(filled), remark)
 
