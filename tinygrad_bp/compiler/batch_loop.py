@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_bp import ops
 from tinygrad_bp.compiler.binding import Array, Binding
-from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, collector_paused, executable_for
+from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, executable_for
 from tinygrad_bp.compiler.codegen.runtime import aligned
 from tinygrad_bp.compiler.executable import Frame
 from tinygrad_bp.compiler.planning.lowering import TAKE_ROWS
@@ -19,6 +19,7 @@ from tinygrad_bp.compiler.purity import pure_trace
 from tinygrad_bp.compiler.reach import Opaque
 from tinygrad_bp.compiler.trace import Trace
 from tinygrad_bp.errors import AnomalyError, TraceError
+from tinygrad_bp.graph.collector import collector_paused
 from tinygrad_bp.graph.mode import PLAIN, current_mode, mode
 
 

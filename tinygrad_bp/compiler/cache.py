@@ -1,9 +1,6 @@
 """Compiled programs, kept so that tracing again seldom means compiling again."""
 
-import gc
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
@@ -41,18 +38,6 @@ def executable_for(program: Program) -> Executable:
     executable = _executables.get(key) or Executable(program)
     _executables.store(key, executable)
     return executable
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Tracing makes many objects and no cycles, so searching for cycles would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class History(Recent):

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import tree
-from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, collector_paused
+from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent
 from tinygrad_bp.compiler.call import EAGER, STALE, Call
 from tinygrad_bp.compiler.purity import pure_trace
 from tinygrad_bp.compiler.reach import ATOMS, Opaque
 from tinygrad_bp.compiler.trace import form_of
 from tinygrad_bp.errors import TraceError
 from tinygrad_bp.graph import Variable, current_mode, operand
+from tinygrad_bp.graph.collector import collector_paused
 from tinygrad_bp.transforms.reverse import settle_tree
 
 Function = Callable[..., Any]
@@ -77,7 +78,7 @@ class Compiled(Opaque):
                 if nesting != structure or any(map(is_not, after, stand_ins)):
                     raise TraceError(
                         "a compiled function cannot change a list or dict that it is given, as "
-                        "the caller's would stay the same. Return the new values, or a changed copy."
+                        "the caller's would stay the same. Return the new values instead."
                     )
             return result
 

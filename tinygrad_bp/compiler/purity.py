@@ -82,7 +82,12 @@ def _refusing_fresh_seeds() -> Iterator[None]:
     if sys.getprofile() is not None:  # a profiler keeps its place
         yield
         return
-    sys.setprofile(lambda frame, event, called: called is os.urandom and seeds.append(called))
+
+    def note(frame: Any, event: str, called: Any) -> None:
+        if called is os.urandom:
+            seeds.append(called)
+
+    sys.setprofile(note)
     try:
         yield
     finally:

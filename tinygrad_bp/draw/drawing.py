@@ -1,8 +1,6 @@
 """`draw`, and the `Drawing` that it returns."""
 
-import gc
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -24,6 +22,7 @@ from tinygrad_bp.draw.render import render, svg_text
 from tinygrad_bp.draw.steps import Step
 from tinygrad_bp.errors import TraceError, UnsupportedError
 from tinygrad_bp.graph import Node, Variable
+from tinygrad_bp.graph.collector import collector_paused
 
 SUFFIXES = (".svg", ".png", ".pdf", ".dot", ".html")
 
@@ -90,7 +89,7 @@ def draw(
         expand = {expand} if isinstance(expand, str) else set(expand)
     else:
         expand = bool(expand)
-    with _collector_paused(), np.errstate(all="ignore"):
+    with collector_paused(), np.errstate(all="ignore"):
         steps = copy_graph(output.node, labels_from(labels))
         if view == "network":
             return _draw_network(steps, wrt, report)
@@ -110,18 +109,6 @@ def _draw_network(steps: list[Step], wrt: Any, report: Report | None) -> Drawing
             lit.add(step)
     picture = NetworkView(layers, network.calls, diagram, lit)
     return Drawing(picture.dot(), network_tour(picture))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """It would search the growing copy of a large graph again and again, for half of the time."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
 
 
 def _check_arguments(output: Any, wrt: Any, view: str, labels: Any, report: Any) -> None:

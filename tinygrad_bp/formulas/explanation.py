@@ -16,6 +16,7 @@ from tinygrad_bp.formulas.plain_text import plain_text
 from tinygrad_bp.formulas.sheet import worksheet
 from tinygrad_bp.graph import NEEDS_GRAD, Node, Variable
 from tinygrad_bp.graph.backward import operands
+from tinygrad_bp.graph.collector import collector_paused
 from tinygrad_bp.graph.mode import mode
 
 
@@ -48,6 +49,7 @@ class Explanation:
         return html(self._derivation)
 
 
+@collector_paused()
 def explain(
     output: Any, wrt: Any = None, *, labels: Mapping[str, Any] | None = None
 ) -> Explanation:

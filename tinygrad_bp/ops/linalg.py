@@ -10,7 +10,7 @@ from tinygrad_bp.ops.arithmetic import chain
 from tinygrad_bp.ops.elementwise import align_batched
 from tinygrad_bp.ops.linear import reduce_sum, reshape
 from tinygrad_bp.ops.logic import where
-from tinygrad_bp.ops.op import Op, shape_of
+from tinygrad_bp.ops.op import Op, Variadic, shape_of
 from tinygrad_bp.ops.product import chain_matmul, swap
 from tinygrad_bp.ops.scans import OnLastAxes, products_of_others
 
@@ -68,14 +68,8 @@ def _solve(a: Any, b: Any) -> Any:
     return np.moveaxis(solved.reshape(columns.shape), 0, -2)
 
 
-class Solve(Op):
+class Solve(Variadic):
     """a⁻¹ b, where `b` is a matrix too. Both rules need the same solution."""
-
-    def has_rule(self, index: int) -> bool:
-        return True
-
-    def vjp(self, index: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
-        return self.vjps([index], g, out, inputs, params)[0]
 
     def vjps(
         self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
