@@ -111,6 +111,8 @@ def check_values(call, dtype, tolerance):
     outputs = call.outputs(nodes)
     for found, expected in zip(outputs, call.outputs(plain), strict=True):
         found = np.asarray(found.data if isinstance(found, Variable) else found)
+        if np.iscomplexobj(expected) and not expected.imag.any():  # as `eig` is in NumPy 2.6
+            expected = expected.real
         assert (found.shape, found.dtype) == (np.shape(expected), np.asarray(expected).dtype)
         assert_close(found * 1.0, expected * 1.0, tolerance)
     recorded = topological([y.node for y in outputs if isinstance(y, Variable)])
@@ -123,7 +125,7 @@ def check_values(call, dtype, tolerance):
     return [np.zeros(x.shape, dtype) if x.grad is None else x.grad for x in nodes]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", r"ignore:numpy\.(dot|fix) :DeprecationWarning")
 @pytest.mark.parametrize("call", CALLS, ids=repr)
 def test_function(call):
     args, directions = call.pick(HERE), call.pick(DIRECTION)
