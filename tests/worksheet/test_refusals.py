@@ -27,6 +27,7 @@ def refusal(text):
         ("E = w*x\ndE/dw = 2wx", 2, 10, "the product w x"),
         ("E = w\ndE/dw = k\nk = w^2", 2, 9, "defined on line 3"),
         ("E = sigmiod(w)" + CLAIM, 1, 5, "Did you mean sigmoid?"),
+        (r"E = w*\mathbf{.}" + CLAIM, 1, 7, "needs a letter"),
         ("E = g(w)" + CLAIM, 1, 5, "unknown function g"),
         ("E = w\ndE/dw = relu_prime(w)", 2, 9, "relu'(z)"),
         ("W: 3x4 positve\nE = w*sum(W)" + CLAIM, 1, 8, "Did you mean positive?"),

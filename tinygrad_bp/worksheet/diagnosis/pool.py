@@ -187,6 +187,11 @@ class Pool:
         for piece in self.quantities:
             if piece.node.kind == "name" and _lies_within(piece.value, 0, 1):
                 nodes.append((_one_minus(piece.node), 0.1))
+            if piece.node.text in self.sheet.inputs and np.ndim(piece.value) in (1, 2):
+                # What p - y lacks where the targets do not sum to 1.
+                along_rows = {"axis": number(1), "keepdims": name("True")}
+                is_vector = np.size(piece.value) in np.shape(piece.value)
+                nodes.append((call("sum", piece.node, **({} if is_vector else along_rows)), 0.35))
             if np.ndim(piece.value) == 2:
                 nodes.append((syntax.transposed(piece.node), 0.3))
             if type(self.case.true) is values.Jacobian and np.size(piece.value) in np.shape(

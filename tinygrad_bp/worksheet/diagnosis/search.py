@@ -116,6 +116,7 @@ class Search:
             *arithmetic.sign_edits(case),
             *arithmetic.factor_edits(case),
             *arrays.array_edits(case),
+            *substitutions.primes(case),
         ]
         return Batch.tried(
             case, [*edits, *substitutions.substitutions(case, self.stock.pool, covered)]

@@ -143,6 +143,8 @@ def _name(text: str, start: int, end: int) -> Iterator[Token]:
     module = _MODULE.match(text, start, end)
     if found := names.scan_name(text, module.end() if module else start, end):
         key, stop = found
+        if not key:
+            raise WorksheetError("a name needs a letter", Span(start, stop))
         if stop - start > limits.MAX_NAME_LENGTH:
             cause = f"this name is too long: the limit is {limits.MAX_NAME_LENGTH} characters"
             raise WorksheetError(cause, Span(start, stop))

@@ -23,7 +23,8 @@ from tinygrad_bp.worksheet.reading.syntax import (
 class Notation:
     operators: dict[str, str] = field(
         default_factory=lambda: {
-            **dict.fromkeys((ELEMENTWISE, SCALED, BESIDE), " * "),
+            **dict.fromkeys((ELEMENTWISE, SCALED), " * "),
+            BESIDE: " ",
             **dict.fromkeys((MATMUL, DOT), " @ "),
             DIVIDED: " / ",
             "+": " + ",
@@ -42,7 +43,7 @@ class Notation:
     def unambiguous(self) -> Notation:
         """Signs whose meaning depends on no shape, for a formula that would be misread."""
         entrywise = " .* " if self.is_matlab else " * "
-        return PLAIN.with_operators({ELEMENTWISE: entrywise, BESIDE: " ", DOT: " · "}, power="**")
+        return PLAIN.with_operators({ELEMENTWISE: entrywise, DOT: " · "}, power="**")
 
     def with_operators(self, operators: dict[str, str], **changes: object) -> Notation:
         return replace(self, operators=self.operators | operators, **changes)  # type: ignore[arg-type]
@@ -50,7 +51,7 @@ class Notation:
 
 PLAIN = Notation()
 LATEX = PLAIN.with_operators(
-    {ELEMENTWISE: r" \odot ", SCALED: " ", BESIDE: " ", MATMUL: " ", DOT: " "},
+    {ELEMENTWISE: r" \odot ", SCALED: " ", MATMUL: " ", DOT: " "},
     transpose=r"^\top",
     derivative=r"\frac{{\partial {}}}{{\partial {}}}",
     is_latex=True,
@@ -62,7 +63,7 @@ _MATLAB = PLAIN.with_operators(
     is_matlab=True,
 )
 _UNICODE = PLAIN.with_operators(
-    {ELEMENTWISE: " ⊙ ", SCALED: " ", BESIDE: " ", MATMUL: " ", DOT: " "},
+    {ELEMENTWISE: " ⊙ ", SCALED: " ", MATMUL: " ", DOT: " "},
     transpose="ᵀ",
     derivative="∂{}/∂{}",
 )

@@ -15,12 +15,13 @@ from tinygrad_bp.worksheet.diagnosis.edit import Edit, Phrase, say
 from tinygrad_bp.worksheet.diagnosis.edits.insertions import added
 from tinygrad_bp.worksheet.diagnosis.pool import Piece
 from tinygrad_bp.worksheet.diagnosis.tidying import collected
+from tinygrad_bp.worksheet.model.values import as_array
 from tinygrad_bp.worksheet.reading import syntax
-from tinygrad_bp.worksheet.reading.syntax import size
+from tinygrad_bp.worksheet.reading.syntax import Node, size
 
 _MOST_PATHS = 24
 _MOST_IN_SUBSETS = 10
-_ONE_OF_SEVERAL = "*"  # after a consumer that uses a quantity more than once
+_IN_PART = "*"  # after a consumer, for only one of its uses of the quantity
 
 
 class Paths:
@@ -30,13 +31,26 @@ class Paths:
         self.chain, self.case, self.sheet, self.pool = chain, chain.case, chain.sheet, chain.pool
         self.forks = {key: parts for key, parts in chain.steps.items() if len(parts) > 1}
 
+    def _cancels(self, term: Node) -> bool:
+        """Whether the term is only rounding, as that with sum(x - mean(x)) is."""
+        value, true = self.case.value(term), self.case.true
+        if self.sheet.is_piecewise or not isinstance(value, np.ndarray) or self.case.is_zero:
+            return False
+        return bool(np.max(np.abs(value)) < 1e-14 * np.max(np.abs(as_array(true))))
+
     def _branches_of(self, key: str) -> Iterator[Piece]:
-        consumers = [consumer for consumer, _ in self.forks.get(key, [])]
+        """The term through each consumer; then its parts, where it uses the quantity twice."""
+        through: dict[str, list[Node]] = {}
         for consumer, term in self.forks.get(key, [])[:_MOST_PATHS]:
             filled = self.chain.filled(consumer, term)
-            filled = syntax.number(1) if (filled.kind, filled.text) == ("call", "ones") else filled
-            remark = consumer + _ONE_OF_SEVERAL * (consumers.count(consumer) > 1)
-            yield from self.pool.piece(filled, 0.002 * size(filled), remark)
+            if not self._cancels(filled):
+                through.setdefault(consumer, []).append(filled)
+        terms = [(collected(parts), consumer, 0.0) for consumer, parts in through.items()]
+        for consumer, parts in through.items():
+            terms += [(part, consumer + _IN_PART, 0.05) for part in parts if len(parts) > 1]
+        for term, remark, cost in terms:
+            term = syntax.number(1) if (term.kind, term.text) == ("call", "ones") else term
+            yield from self.pool.piece(term, cost + 0.001 * size(term), remark)
 
     @cached_property
     def branches(self) -> list[Piece]:
@@ -87,7 +101,7 @@ class Paths:
         return added(self.case.focus, terms, cost, self.describe(*pieces))
 
     def describe(self, *pieces: Piece) -> Phrase:
-        keys = list(dict.fromkeys(piece.remark.rstrip(_ONE_OF_SEVERAL) for piece in pieces))
+        keys = list(dict.fromkeys(piece.remark.rstrip(_IN_PART) for piece in pieces))
         if keys == [piece.remark for piece in pieces] and self.chain.output not in keys:
             template = "the path through {} is" if len(keys) == 1 else "the paths through {} are"
             return say(template + " missing", listed(list(map(self._best_known, keys)), most=8))

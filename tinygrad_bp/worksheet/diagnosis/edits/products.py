@@ -78,10 +78,12 @@ def _regrouped(node: Node, position: int) -> Iterator[Edit]:
         inner = syntax.product_of([(FIRST, factor), *after[:length]])
         grouped = syntax.product_of([*before, (operator, inner), *after[length:]])
         yield replace(node, grouped, 1.3, say("brackets are missing around {}", inner))
-    (_, first), *rest = syntax.factors(syntax.bare(factor))
-    if rest:
-        opened = syntax.product_of([*before, (operator, first), *rest, *after])
-        yield replace(node, opened, 1.3, say("the brackets around {} are misplaced", factor))
+    inside = syntax.factors(syntax.bare(factor))
+    for cut in range(1, min(len(inside), 8)):
+        kept, moved = syntax.product_of(inside[:cut]), inside[cut:]
+        opened = syntax.product_of([*before, (operator, kept), *moved, *after])
+        mistake = say("the factor {} belongs outside the brackets", syntax.product_of(moved))
+        yield replace(node, opened, 1.3, mistake)
 
 
 def _recombined(
@@ -106,6 +108,8 @@ def _recombined(
         becomes = _in_words(new, case.shape(left) or (), case.shape(right) or ())
         cost = 1.0 + 0.05 * ((new != kind) + is_swapped) + 0.03 * len(flipped)
         is_of_vectors = "matrix" not in (was, becomes)
+        if new == ELEMENTWISE and flipped and case.shape(left) != case.shape(right):
+            continue  # a column times a row is better written as the outer product that it is
         if becomes != was and (new != kind or is_of_vectors):
             cost += 0.1 if becomes == "inner" else -0.1 * is_of_vectors  # a sum says it better
             mistake = _wrong_kind(was, becomes)

@@ -30,6 +30,7 @@ from tinygrad_bp.worksheet.reading.syntax import (
     walk,
 )
 
+_ACTIVATIONS = ("sigmoid", "sigma", "tanh", "relu", "softplus", "gelu")
 _CONFUSED = [("sin", "cos"), ("sinh", "cosh"), ("sigmoid", "tanh"), ("exp", "log"), ("abs", "sign")]
 _CONFUSED += [("sigmoid", "softmax"), ("max", "min"), ("maximum", "minimum"), ("std", "var")]
 
@@ -50,12 +51,8 @@ def function_edits(case: Case) -> Iterator[Edit]:
         if not plain.args or plain.text in library.REDUCTIONS:
             continue
         argument, function = plain.args[0], function_name(sheet, plain)
-        primed = Node("slope", (plain.rewritten(),), "'")
         if len(plain.args) == 1:
             yield replace(group, argument, 1.25, _extra_function(case, function, argument))
-        if plain.text in activations or node.kind == "slope":
-            other = plain.rewritten() if node.kind == "slope" else primed
-            yield replace(group, other, 1.5, say(STANDS_FOR, node, other))
         confused = [b for pair in _CONFUSED for a, b in (pair, pair[::-1]) if a == function]
         for key in dict.fromkeys([*activations, *confused]):
             other = plain.rewritten(text=key)
@@ -72,6 +69,20 @@ def function_edits(case: Case) -> Iterator[Edit]:
         forms += [call("inv", node)] * is_square(shape)
         for form in forms:
             yield replace(group, form, 1.6, say(STANDS_FOR, node, form))
+
+
+def primes(case: Case) -> Iterator[Edit]:
+    """σ(z) for σ'(z), and the reverse."""
+    for node in case.nodes:
+        parent = case.parent(node)
+        if node.kind == "slope":
+            other = node.args[0].rewritten()
+        elif node.kind == "call" and node.text in {*_ACTIVATIONS, *case.sheet.functions}:
+            other = Node("slope", (node,), "'")
+        else:
+            continue
+        if parent is None or parent.kind != "slope":
+            yield replace(node, other, 1.12, say(STANDS_FOR, node, other))
 
 
 def _extra_function(case: Case, function: str, argument: Node) -> Phrase:
