@@ -111,6 +111,11 @@ def test_random_inputs_and_update_rules_are_listed():
     ]
 
 
+def test_a_later_definition_never_turns_a_claim_into_part_of_the_model():
+    sheet = "dz = a - t\nstep = 0.1*dz\ndw = 2*x\nw2 = w - dw\ndb = (a - t)*a*(1 - a)"
+    assert verdicts(NEURON + sheet) == "wrong wrong holds"
+
+
 def test_the_same_sheet_gives_the_same_report_in_any_mode():
     sheet = NEURON + "dw = (a - t)*x"
     with bp.no_grad(), bp.detect_anomaly():

@@ -19,6 +19,9 @@ from tinygrad_bp.worksheet.reading.syntax import BESIDE, DIVIDED, DOT, Node
 from tinygrad_bp.worksheet.writing import latex, printer
 
 
+_PLAIN_TEXT = re.compile(r"[\w\s=+\-*/^@().,<>\[\]]*", re.ASCII)
+
+
 def check_worksheet(text: str) -> Report:
     """Check each claim of a hand derivation against the gradients of the model it begins with.
 
@@ -69,9 +72,7 @@ def _reported(sheet: Sheet, finding: Finding, diagnosis: Diagnosis | None) -> Cl
     variable = subject.args[1] if subject.kind == "derivative" else None
     fixed = diagnosis.formula if diagnosis else None
     text, read_as = _line(sheet, claim), _as_read(sheet, claim)
-    is_plain = not re.search(r"[^\w\s=+\-*/^@().,<>\[\]]|[^\0-~]", text) and not _has_open_product(
-        claim.formula
-    )
+    is_plain = _PLAIN_TEXT.fullmatch(text) and not _has_open_product(claim.formula)
     return Claim(
         name=_name(sheet, claim),
         verdict=finding.verdict,

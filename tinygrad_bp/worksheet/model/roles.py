@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from tinygrad_bp.worksheet.model import inputs, library, validation
@@ -83,21 +84,23 @@ class _Interpreter:
     def _feeding_the_output(self, equations: list[Equation]) -> set[str]:
         """The names behind what is differentiated. Among them, `dx` is a name like any other."""
         links: dict[str, list[str]] = {}
-        roots = [self.sheet.output or ""]
+        used: set[str] = set()
+        roots = [self.sheet.output] if self.sheet.output else []
         for equation in equations:
-            key, read = _target(equation), self.sheet.uses(equation.sides[1])
-            is_update = key in read or equation.signs[0].value != "="
-            links.setdefault(key, [] if is_update else read)
+            key = _target(equation)
+            read = [name for side in equation.sides[1:] for name in self.sheet.uses(side)]
+            used.update(read)
+            if key and key not in read and equation.signs[0].value == "=":  # no update rule
+                links.setdefault(key, read)
             derivatives = (node for node in _nodes(equation) if node.kind == "derivative")
-            roots += [key for node in derivatives for key in names_in(node.args[0])]
-        used = {key for keys in links.values() for key in keys}
-        targets = [key for key in links if key]
-        gradients = [key for key in targets if key[0] == "d" and key[1:] in self.reading.vocabulary]
-        before = targets[: targets.index(gradients[-1])] if gradients else []
-        roots += [key for key in before if key not in used and key[0] != "d"]
-        links.pop("", None)
-        explicit = {key for key in roots if key[1:] in self.reading.vocabulary and key[0] == "d"}
-        return reachable(set(roots) - explicit, links)
+            roots += [name for node in derivatives for name in names_in(node.args[0])]
+        # Where nothing says what the output is, it is the first result that nothing uses.
+        ends = (key for key, read in links.items() if read and key not in used)
+        roots = roots or list(itertools.islice(ends, 1))
+        vocabulary = self.reading.vocabulary
+        return reachable(
+            (key for key in roots if key[:1] != "d" or key[1:] not in vocabulary), links
+        )
 
     def _is_known(self, key: str) -> bool:
         sheet = self.sheet
@@ -130,7 +133,7 @@ class _Interpreter:
             )
             return
         validation.check_signs(equation, self.sheet)
-        is_open = bool(key) and key not in self.sheet.definitions | self.sheet.differentials
+        is_open = bool(key) and (key in self.inputs or not self._is_known(key))
         if is_open and self.inputs.take_value(sides[0], sides[1]):
             self._claim(equation, skip=1)
         elif is_open and self.inputs.may_define(key, self.in_model):

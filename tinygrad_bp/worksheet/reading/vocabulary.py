@@ -19,6 +19,7 @@ class Vocabulary:
             str, int
         ] = {}  # each variable, and the offset from which it has a value
         self.functions: dict[str, int] = {}  # the author's own, and where each is defined
+        self._ignoring_case: dict[str, str] = {}
         self.raised: dict[str, tuple[str, str]] = {}  # σ² is a name where a line defines it
 
     def learn(self, statement: list[Token]) -> None:
@@ -29,6 +30,7 @@ class Vocabulary:
         head, equals = statement[0], kinds.index("EQUALS")
         if self._defines_function(statement, kinds[1:equals]):
             self.functions.setdefault(head.value, head.start)
+            self._ignoring_case.setdefault(head.value.lower(), head.value)
         elif kinds[0] == "NAME":
             self.assign(statement[:equals], statement[-1].end)
 
@@ -63,9 +65,8 @@ class Vocabulary:
         """The function that a word stands for, ignoring case."""
         if key in self.functions:
             return key
-        own = [own for own in self.functions if own.lower() == key.lower()]
-        if own and key not in self.assigned:
-            return own[0]
+        if key.lower() in self._ignoring_case and key not in self.assigned:
+            return self._ignoring_case[key.lower()]
         if key.lower() in self.obscure and key in self.assigned:
             return None
         return key.lower() if key.lower() in self.builtins else None
