@@ -273,3 +273,8 @@ def test_calls_from_threads_lose_no_update():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(add, [np.ones(1), np.ones(2)] * 500))
     assert count.item() == 1500
+
+
+def test_a_large_input_that_an_op_ignores_does_not_shape_its_result():
+    per_example, z = bp.vmap(bp.grad(lambda z: bp.softmax(z)[0])), LARGE.reshape(-1, 10)
+    assert_allclose(bp.jit(per_example)(z), per_example(z), atol=1e-14)

@@ -58,8 +58,15 @@ def _form(op: Op, values: Sequence[Any], params: dict[str, Any], has_blank: bool
     """The result's shape and dtype, if they can be had cheaply and without the real values."""
     if isinstance(op, Elementwise):
         shape = np.broadcast_shapes(*map(shape_of, values))
-        ones = [np.ones(1, x.dtype) if hasattr(x, "dtype") else x for x in values]
-        return (shape, np.asarray(op.forward(*ones)).dtype) if math.prod(shape) else None
+        # An op may ignore an input, as `pin` and some slopes do, and then lacks that input's axes.
+        ones = [
+            np.ones([min(n, 2) for n in x.shape], x.dtype) if hasattr(x, "dtype") else x
+            for x in values
+        ]
+        result = np.asarray(op.forward(*ones))
+        lengths = zip(shape[len(shape) - result.ndim :], result.shape, strict=True)
+        form = tuple(n if kept > 1 else kept for n, kept in lengths), result.dtype
+        return form if math.prod(shape) else None
     if isinstance(op, Product) and min(map(np.ndim, values)) >= 2:
         a, b = values
         if a.shape[-1] == b.shape[-2]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.graph.mode import PLAIN, current_mode
-from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED
+from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED, topological
 from tinygrad_bp.ops import Elementwise, Op
 
 _NUMPY_NUMBERS = (np.floating, np.integer, np.bool_, bool)
@@ -94,21 +94,23 @@ def sweep(output: Any) -> bool:
     if output.op is None or type(output.value) is not float:
         return False
     with _counting:
-        nodes = [output]
         done = False
         try:
-            if _count_consumers(nodes):
+            if _count_consumers(output):
                 _propagate(output)
                 done = True
         finally:
-            if not done:
-                for node in nodes:
+            for node in () if done else topological([output]):
+                if type(node) is type(output):
                     node.pending = 0
     return done
 
 
-def _count_consumers(nodes: list[Any]) -> bool:
-    for node in nodes:
+def _count_consumers(output: Any) -> bool:
+    """Depth first, like `_propagate`: that visits nodes as they lie in memory."""
+    stack = [output]
+    while stack:
+        node = stack.pop()
         left, right = node.left, node.right
         if left is None:
             if right is None:
@@ -116,12 +118,12 @@ def _count_consumers(nodes: list[Any]) -> bool:
         elif left.op is not None:
             if not left.pending:
                 left.gradient = 0.0
-                nodes.append(left)
+                stack.append(left)
             left.pending += 1
         if right is not None and right.op is not None:
             if not right.pending:
                 right.gradient = 0.0
-                nodes.append(right)
+                stack.append(right)
             right.pending += 1
     return True
 
@@ -129,7 +131,8 @@ def _count_consumers(nodes: list[Any]) -> bool:
 def _propagate(output: Any) -> None:
     output.gradient = 1.0
     ready = [output]
-    for node in ready:
+    while ready:
+        node = ready.pop()
         left, right = node.left, node.right
         rule = node.op.specialised.on_floats[0 if right is None else 1 if left is None else 2]
         try:
