@@ -128,6 +128,23 @@ def wrong_quantities(formula, shape, names):
             yield node, syntax.name(other)
 
 
+def activations_twice(formula, shape, names):
+    """Both h of h * (1 - h), or the h of 1 - h^2, go through an activation again."""
+    outputs = [key for key in syntax.names_in(formula) if key[0] in "ha" and key != "h0"]
+    for key in outputs:
+        uses = [node for node in each(formula, "name") if node.text == key]
+        if len(uses) == 2 or any(node.args[0] in uses for node in each(formula, "power")):
+            function = "sigmoid" if len(uses) == 2 else "tanh"
+            wrapped = {node: syntax.call(function, node) for node in uses}
+            yield formula, syntax.transform(formula, wrapped.get)
+
+
+def symmetries(formula, shape, names):
+    for node in each(formula, "transpose"):
+        if node.args[0].text.startswith("W") and len(set(shape(node))) == 1:
+            yield node, node.args[0]
+
+
 def missing_paths(formula, shape, names):
     items = syntax.terms(formula)
     for position, (_, term) in enumerate(items):
@@ -176,11 +193,13 @@ KINDS = {
     "missing factor": missing_factors,
     "doubled factor": doubled_factors,
     "wrong quantity": wrong_quantities,
+    "applied twice": activations_twice,
     "missing path": missing_paths,
     "sum or axis": wrong_sums,
     "transpose": wrong_transposes,
     "order": wrong_orders,
     "kind of product": wrong_products,
+    "assumed symmetry": symmetries,
 }
 
 
