@@ -274,3 +274,9 @@ def test_a_matrix_function_at_a_tie_is_nan_and_not_a_wrong_number():
     assert np.isnan(bp.grad(lambda x: root(x)[1, 0])(eye)[1, 0])
     assert np.isnan(bp.jvp(root, [eye], [np.ones((3, 3))])[1][1, 0])
     assert_matches(bp.grad(lambda x: np.trace(root(x)))(eye), eye / 2, "its trace is known")
+
+
+def test_nanmax_takes_a_single_value():
+    x = bp.Value(1.0)
+    np.nanmax(x).backward()
+    assert x.grad == 1

@@ -40,7 +40,8 @@ def _extremes(numpys: Callable[..., Any], position_of: Callable[..., Any], neutr
         found = numpys(_filled(a, neutral), axis, keepdims=keepdims, initial=initial, where=where)
         if initial is not None or a.dtype.kind != "f":
             return found
-        return ops.where(_present(a).any(axis, keepdims=keepdims), found, math.nan)
+        any_present = np.logical_or.reduce(_present(a), axis, keepdims=keepdims)
+        return ops.where(any_present, found, math.nan)
 
     def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         require(np.any(_present(a), axis), ValueError, "a slice holds nothing but NaN")
