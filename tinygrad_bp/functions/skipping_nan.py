@@ -35,13 +35,12 @@ def _over_the_rest(numpys: Callable[..., Any]) -> None:
 
 def _extremes(numpys: Callable[..., Any], position_of: Callable[..., Any], neutral: float) -> None:
     def extreme(
-        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+        a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
     ) -> Any:
         found = numpys(_filled(a, neutral), axis, keepdims=keepdims, initial=initial, where=where)
         if initial is not None or a.dtype.kind != "f":
             return found
-        any_present = np.logical_or.reduce(_present(a), axis, keepdims=keepdims)
-        return ops.where(any_present, found, math.nan)
+        return ops.where(np.any(_present(a), axis, keepdims=keepdims), found, math.nan)
 
     def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         require(np.any(_present(a), axis), ValueError, "a slice holds nothing but NaN")
