@@ -18,7 +18,6 @@ from tinygrad_bp.worksheet.reading.source import Span, WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import BESIDE, DIVIDED, DOT, Node
 from tinygrad_bp.worksheet.writing import latex, printer
 
-
 _PLAIN_TEXT = re.compile(r"[\w\s=+\-*/^@().,<>\[\]]*", re.ASCII)
 
 
