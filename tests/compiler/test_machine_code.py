@@ -147,3 +147,13 @@ def test_functions_are_accurate_over_their_whole_range(machine, dtype, name):
         np.testing.assert_array_equal(ours[~finite], rounded[~finite])
         spacing = np.spacing(np.minimum(np.abs(rounded[finite]), info.max / 2 * 1.5))
         assert (np.abs(ours[finite] - exact[finite]) / spacing).max() <= ULPS[name]
+
+
+@every_machine
+def test_products_read_picked_rows_where_they_lie(machine):
+    def function(x, w, rows):
+        batch = x[rows]
+        return batch @ w, batch.T @ (batch @ w)
+
+    arrays = [*normal(np.float32, (50, 131), (131, 25)), np.arange(-35, 42) % 50]
+    assert_compiles_right(function, arrays, machine)

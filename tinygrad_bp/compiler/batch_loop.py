@@ -21,6 +21,7 @@ from tinygrad_bp.compiler.trace import Trace
 from tinygrad_bp.errors import AnomalyError, TraceError
 from tinygrad_bp.graph.collector import collector_paused
 from tinygrad_bp.graph.mode import PLAIN, current_mode, mode
+from tinygrad_bp.ops.op import all_finite
 
 
 class BatchLoop(Opaque):
@@ -186,7 +187,7 @@ class _Run:
         pairs = [
             (self.copies[key], getattr(*key)) for key, written in self.sources.items() if written
         ]
-        return bool(np.isfinite(self.losses[:steps]).all()) and not any(
+        return all_finite(self.losses[:steps]) and not any(
             _turned_bad(new, old) for new, old in [*pairs, (self.numbers, before)]
         )
 
@@ -237,8 +238,4 @@ class _Run:
 
 def _turned_bad(new: Array, old: Array) -> bool:
     """Infinities that were there before, as in a mask, are no fault."""
-    with np.errstate(all="ignore"):
-        flat = new.reshape(-1)
-        return not np.isfinite(np.einsum("i->", flat)) and bool(
-            (~np.isfinite(new) & (new != old)).any()
-        )
+    return not all_finite(new) and bool((~np.isfinite(new) & (new != old)).any())

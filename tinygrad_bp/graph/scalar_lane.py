@@ -101,7 +101,7 @@ def sweep(output: Any) -> bool:
                 done = True
         finally:
             for node in () if done else topological([output]):
-                if type(node) is type(output):
+                if hasattr(node, "pending"):
                     node.pending = 0
     return done
 

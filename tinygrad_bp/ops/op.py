@@ -129,3 +129,12 @@ def has_nan(x: Any) -> bool:
         return x != x
     # argmax stops at a NaN, and is the cheapest pass that NumPy has over contiguous memory.
     return isnan(x.item(x.argmax()) if x.size and x.flags.c_contiguous else np.max(x, initial=0))
+
+
+@np.errstate(all="ignore")
+def all_finite(x: Any) -> bool:
+    """One quick sum usually tells. BLAS would be no quicker, and leave its threads spinning."""
+    flat = np.ravel(x, "K")
+    return bool(
+        flat.dtype.kind != "f" or np.isfinite(np.einsum("i->", flat)) or np.isfinite(flat).all()
+    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from tinygrad_bp.errors import ShapeError
 from tinygrad_bp.graph import Variable, operand, value_of
+from tinygrad_bp.ops.op import all_finite
 
 Array = np.ndarray[Any, Any]
 
@@ -45,11 +46,9 @@ def _array(given: Any, dtype: Any, name: str) -> Array:
     return array
 
 
-@np.errstate(all="ignore")
 def first_not_finite(values: Any) -> tuple[int, ...] | None:
     """The index of the first NaN or infinity, if there is one."""
-    flat = np.ravel(values, "K")
-    if flat.dtype.kind != "f" or np.isfinite(flat.dot(flat)):  # the cheapest pass that NumPy has
+    if all_finite(values):
         return None
     places = np.argwhere(~np.isfinite(values))
-    return tuple(places[0].tolist()) if len(places) else None
+    return tuple(places[0].tolist())

@@ -8,7 +8,7 @@ from tinygrad_bp.training.steps import Steps
 
 # A kept loop and its optimizer refer to each other, so they wait for the cycle collector. That is
 # harmless for small buffers, and with large ones the tracing does not show.
-MAX_NUMBERS = 100_000
+MAX_NUMBERS = 1_000_000
 
 
 class KeptLoops(Opaque):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from time import perf_counter
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from tinygrad_bp.errors import AnomalyError, TraceError
 from tinygrad_bp.training.data import Array
 from tinygrad_bp.training.eager import EagerLoop
 
-SECONDS_PER_CALL = 0.05
+SECONDS_PER_CALL = 0.15
 MAX_ROWS_PER_CALL = 2**18  # keeps the row numbers and losses of many short epochs in the cache
+
+# The steps in one call, by loop and batch shape, so that a second `fit` starts at full pace.
+_PACES: WeakKeyDictionary[BatchLoop | EagerLoop, dict[tuple[int, ...], int]] = WeakKeyDictionary()
 
 
 class Passes:
@@ -32,7 +36,12 @@ class Passes:
         starts = np.arange(0, self._count, self._batch_size)
         self._shares = np.diff(starts, append=self._count) / self._count
         self.steps = len(starts)
-        self._steps_per_call = 1
+        self._batch_shape = (batch_size, *arrays[0].shape[1:])
+        self._paces = _PACES.setdefault(loop, {})
+
+    @property
+    def _steps_per_call(self) -> int:
+        return self._paces.get(self._batch_shape, 1)
 
     @property
     def epochs_per_call(self) -> int:
@@ -53,7 +62,7 @@ class Passes:
                 losses[:, done:end] = self._call(part, done)
                 done = min(end, self.steps)
                 report(done / self.steps)
-        return (losses * self._shares).sum(axis=1).tolist()
+        return np.einsum("es,s->e", losses, self._shares).tolist()
 
     def _call(self, rows: Array, steps_before: int) -> Array:
         started = perf_counter()
@@ -66,8 +75,8 @@ class Passes:
             if self._loop is self._eager:
                 raise
             self._untraceable(error)
-            self._loop = self._eager
+            self._loop, self._paces = self._eager, {}
             return self._call(rows, steps_before)
         seconds = max(perf_counter() - started, 1e-6)
-        self._steps_per_call = max(int(losses.size * SECONDS_PER_CALL / seconds), 1)
+        self._paces[self._batch_shape] = max(int(losses.size * SECONDS_PER_CALL / seconds), 1)
         return losses

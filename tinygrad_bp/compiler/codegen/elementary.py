@@ -95,7 +95,42 @@ def _scales(exponent: Val, dtype: Any) -> tuple[Val, Val]:
     return (half << places).bits_as(dtype), ((exponent - half) << places).bits_as(dtype)
 
 
+_SHORT_SERIES = {
+    8: (
+        0.5,
+        0.16666666665301144,
+        0.041666666664959766,
+        0.008333449724528355,
+        0.0013889034377693012,
+    ),
+    4: (0.5000097768731268, 0.16666862203692234),
+}  # as `exp_series`, for |r| ≤ ln 2 / 32
+
+
+def _exp_by_table(x: Val) -> Val:
+    """AVX-512 looks up 2^(k/16) and scales by 2ⁿ in one instruction each, which halves the work."""
+    form, builder = _FORMATS[x.dtype.itemsize], x.builder
+    x = _clamp(x, -form.bias, form.bias)
+    magic = 1.5 * 2 ** (form.fraction - 4)
+    shifted = _fma(x, 1 / math.log(2), magic)
+    n = shifted - magic
+    r = _fma(n, -form.ln2_low, _fma(n, -form.ln2_high, x))
+    q = _fma(r * r, _polynomial(r, _SHORT_SERIES[x.dtype.itemsize]), r)
+
+    entries = [builder.constant(2 ** (k / 16), x.dtype) for k in range(16)]
+    rows = [
+        f"{x.type} <{', '.join(map(str, entries[k : k + x.lanes]))}>" for k in range(0, 16, x.lanes)
+    ]
+    lookup, kind = ("vpermi2var.pd", "pd") if len(rows) == 2 else ("permvar.sf", "ps")
+    arguments = [rows[0], str(shifted.bits_as(form.bits)), *rows[1:]]
+    power = x.new(builder.call(x.type, f"llvm.x86.avx512.{lookup}.512", arguments))
+    arguments = [str(_fma(q, power, power)), str(n), str(x), f"i{x.lanes} -1", "i32 4"]
+    return x.new(builder.call(x.type, f"llvm.x86.avx512.mask.scalef.{kind}.512", arguments))
+
+
 def exp(x: Val) -> Val:
+    if x.lanes * x.dtype.itemsize == x.builder.machine.vector_bytes == 64:
+        return _exp_by_table(x)
     bias = _FORMATS[x.dtype.itemsize].bias
     q, exponent = _reduce(_clamp(x, -bias, bias), 2 * bias)
     first, second = _scales(exponent, x.dtype)

@@ -5,7 +5,7 @@ update costs no further trip through memory.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,8 @@ from tinygrad_bp.compiler.planning.layout import scratch
 _SHARE_FROM = 12_000  # vector multiply-adds: below this, handing over costs more than it saves
 _MAX_CHUNKS = 8
 _MAX_ROWS = 12
+_MAX_PICKED_ROWS = 8  # each takes a register for its address
+_CACHED = 2**18  # bytes
 _CACHE_FRIENDLY = 512  # bytes: rows that lie further apart are copied side by side first
 
 
@@ -38,7 +40,9 @@ class TiledProduct:
 
         self.width = function.machine.vector_bytes // self.dtype.itemsize
         vectors = -(-columns // self.width)
-        self.per_panel, self.height = _tile_shape(self.rows, vectors, function.machine.registers)
+        tallest = _MAX_PICKED_ROWS if a.rows and a.strides[-1] else _MAX_ROWS
+        registers = function.machine.registers
+        self.per_panel, self.height = _tile_shape(self.rows, vectors, registers, tallest)
         self.tiles = -(-self.rows // self.height)
         self.panel = self.per_panel * self.width
         self.whole_panels, self.tail = divmod(columns, self.panel)
@@ -95,7 +99,7 @@ class TiledProduct:
                 last = self.rows - self.height
                 top = row.compare("<", last).select(row, last)
             left = function.pointer(a).at(dot([*stack, top, 0], self.space.strides(a)))
-            self._multiply(left, right, step, loaded, columns)
+            self._multiply(left, top, right, step, loaded, columns)
 
             def finish(i: Any, _: Any) -> None:
                 for j, lanes in enumerate(vectors):
@@ -107,19 +111,48 @@ class TiledProduct:
 
         function.loop(*tiles, tile)
 
+    def _left_entries(self, left: Pointer, top: Any) -> Callable[[Any], list[Pointer]]:
+        """A function from k to the address of entry k in each of the tile's rows."""
+        a = self.product.a
+        row_step, depth_step = self.space.strides(a)[-2], a.strides[-1]
+        starts = [left.at(i * row_step) for i in range(self.height)]
+        # The processor foresees neither picked rows nor steps of more than a page.
+        distant = a.rows is not None or self.rows * self.depth * self.dtype.itemsize > _CACHED
+        line = 64 // self.dtype.itemsize
+
+        def picked(place: Any) -> Val:
+            return self.function.pointer(a.rows).at(place).load() * a.row_stride
+
+        def along_rows(k: Any) -> list[Pointer]:
+            if a.rows and isinstance(k, Val):  # one line of the next tile at each turn
+                row = top + self.height + (k & (line - 1))
+                left.at(picked(row.compare("<", self.rows).select(row, 0)) + k).prefetch()
+            return [start.at(k) for start in starts]
+
+        def down_columns(k: Any) -> list[Pointer]:
+            first = left.at(picked(k) if a.rows else dot([k], [depth_step]))
+            if distant:
+                first.at(self.height + line).prefetch()
+            return [first.at(i * row_step) for i in range(self.height)]
+
+        if a.rows and depth_step:
+            starts = [left.at(picked(top + i)) for i in range(self.height)]
+        return along_rows if depth_step == 1 else down_columns
+
     def _multiply(
-        self, left: Pointer, right: Pointer, step: int, vectors: list[Lanes], columns: int
+        self, left: Pointer, top: Any, right: Pointer, step: int, vectors: list[Lanes], columns: int
     ) -> None:
         function, a = self.function, self.product.a
         row_step, depth_step = self.space.strides(a)[-2], a.strides[-1]
         places = [(i, j) for i in range(self.height) for j in range(len(vectors))]
+        entries = self._left_entries(left, top)
 
         def add_terms(k: Any, sums: Sequence[Val]) -> list[Val]:
-            rights, lefts = right.at(dot([k], [step])), left.at(dot([k], [depth_step]))
+            rights = right.at(dot([k], [step]))
             ys = [rights.at(j * self.width).load(lanes) for j, lanes in enumerate(vectors)]
             results: list[Val] = []
-            for i in range(self.height):
-                x = lefts.at(i * row_step).load()
+            for entry in entries(k):
+                x = entry.load()
                 spread = {width: x.splat(width) for width in {y.lanes for y in ys}}
                 for y in ys:
                     results.append(spread[y.lanes].call("fmuladd", y, sums[len(results)]))
@@ -177,7 +210,7 @@ class TiledProduct:
         return packed
 
 
-def _tile_shape(rows: int, vectors: int, registers: int) -> tuple[int, int]:
+def _tile_shape(rows: int, vectors: int, registers: int, tallest: int) -> tuple[int, int]:
     """The vectors across and the rows down that waste the least, within the registers."""
 
     def cycles(shape: tuple[int, int]) -> float:
@@ -190,7 +223,7 @@ def _tile_shape(rows: int, vectors: int, registers: int) -> tuple[int, int]:
     shapes = [
         (across, down)
         for across in range(1, min(vectors, 4) + 1)
-        for down in range(1, min(rows, _MAX_ROWS, (registers - across - 1) // across) + 1)
+        for down in range(1, min(rows, tallest, (registers - across - 1) // across) + 1)
     ]
     return min(shapes, key=cycles)
 

@@ -31,6 +31,7 @@ from tinygrad_bp.compiler.program import INPUT, LITERAL
 # LLVM's time grows faster than the length of a basic block.
 _MAX_BODY = 160
 _MAX_FLOATING = 64
+_IN_PLACE_FROM = 2**13  # entries of a batch
 _COMBINE = dict(zip(REDUCTIONS, ("add", "maximum", "minimum"), strict=True))
 
 
@@ -57,6 +58,7 @@ class Fusion:
         self.uses = Counter([*roots, *[arg for x in order for arg in x.args]])
         self.targets = self._pass_back(dict(targets), order)
 
+        self.read_in_place = _only_multiplied(order, self.uses)
         for term in order:
             self._visit(term)
         for term, target in targets:
@@ -89,6 +91,8 @@ class Fusion:
             self.views[term] = dense(buffer, term.shape)
         elif term.on_host or op is FAIL_IF or op is SCALAR_TABLE:
             self._special(term)
+        elif term in self.read_in_place:
+            pass  # the product finds the rows itself
         elif op is LITERAL:
             pass  # written into each kernel that uses it
         elif term.elementwise or op is TAKE_ROWS or self._is_alias(term):
@@ -263,13 +267,20 @@ class Fusion:
         self._store(kernel, value, view, _COMBINE[term.op], source.shape)
 
     def _multiply(self, term: Term) -> None:
-        a, b = map(self._memory, term.args)
-        space = (*term.shape, a.shape[-1])
-        a = a.rearranged(lambda x: x[..., None, :]).over(space)
+        left, b = term.args[0], self._memory(term.args[1])
+        space = (*term.shape, left.shape[-1])
+        if left in self.read_in_place:
+            table, rows = map(self._memory, (left if left.op is TAKE_ROWS else left.args[0]).args)
+            order = slice(None, None, 1 if left.op is TAKE_ROWS else -1)
+            numbers = rows._replace(shape=space, strides=(rows.strides[0], 0, 0)[order])
+            strides = (0, 0, table.strides[1])[order]
+            a = View(table.buffer, space, strides, table.offset, numbers, table.strides[0])
+        else:
+            a = self._memory(left).rearranged(lambda x: x[..., None, :]).over(space)
         b = b.rearranged(lambda x: x.mT[..., None, :, :]).over(space)
         kernel = self._kernel(term.shape)
         kernel.product = Product(a, b, term.op is ops.chain_matmul, [])
-        kernel.follow([*a.buffer.writers, *b.buffer.writers])
+        kernel.follow([writer for view in kernel.reads() for writer in view.buffer.writers])
         self.homes[term] = kernel
         self.registers[kernel, term] = kernel.emit(Instruction("product", term.dtype))
 
@@ -315,6 +326,26 @@ class Fusion:
         result = self._allocate(term)
         kernel.stores.append(Store(0, result))
         result.buffer.writers.append(kernel)
+
+
+def _only_multiplied(order: Sequence[Term], uses: Counter[Term]) -> set[Term]:
+    """Picked rows of an input, and their transposes, that are only the left side of products.
+
+    Such a batch is read where it lies. A copy would have to travel between the threads' caches.
+    """
+    left_uses: Counter[Term] = Counter()
+    for term in reversed(order):
+        is_product = term.op is ops.matmul and len(term.shape) == 2
+        swaps = term.op is ops.transpose and term.params["axes"] == (1, 0)
+        if is_product or (swaps and left_uses[term] == uses[term]):
+            left_uses[term.args[0]] += 1
+    picked = {
+        term
+        for term, count in left_uses.items()
+        if term.op is TAKE_ROWS and count == uses[term] and term.size >= _IN_PLACE_FROM
+        if term.args[0].op is INPUT and len(term.args[0].shape) == 2
+    }
+    return picked | {x for x in left_uses if x.op is ops.transpose and x.args[0] in picked}
 
 
 def _at_rows(table: View, rows: View) -> View:
