@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tinygrad_bp as bp
-from tinygrad_bp import Tensor, optim
+from tinygrad_bp import Tensor, nn, optim
 from tinygrad_bp.compiler import BatchLoop
+from tinygrad_bp.compiler.executable import Executable
 from tinygrad_bp.errors import AnomalyError
 
 X = np.random.default_rng(0).normal(size=(7, 3))
@@ -60,3 +61,31 @@ def test_an_untaken_branch_poisons_nothing():
     with np.errstate(all="ignore"):
         eager(X)
     assert_allclose(w.data, expected.data)
+
+
+def test_shared_steps_give_the_same_bits_however_they_are_shared(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(150, 402)).astype(np.float32)
+
+    def train(run):
+        model = nn.MLP([402, 70, 3], dtype=np.float32, seed=0)
+        optimizer = optim.SGD(model.parameters(), 0.1)
+
+        def step(batch):
+            optimizer.zero_grad()
+            loss = (model(batch) ** 2).mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        run(step)
+        return model.layers[0].weight.data
+
+    def compiled(step):
+        BatchLoop(step).run([x], np.tile(np.arange(150), (3, 1)), 64)
+
+    shared = train(compiled)
+    real = Executable.share
+    monkeypatch.setattr(Executable, "share", lambda self, frame, on: real(self, frame, False))
+    np.testing.assert_array_equal(train(compiled), shared)
+    eager = train(lambda step: [step(x[i : i + 64]) for i in (0, 64, 128) * 3])
+    assert_allclose(shared, eager, atol=1e-6)

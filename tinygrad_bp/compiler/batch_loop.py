@@ -4,6 +4,7 @@ import ctypes
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tinygrad_bp.compiler.planning.lowering import TAKE_ROWS
 from tinygrad_bp.compiler.program import FLOAT, INPUT, Program, Step
 from tinygrad_bp.compiler.purity import pure_trace
 from tinygrad_bp.compiler.reach import Opaque
+from tinygrad_bp.compiler.sharing import WINDOW
 from tinygrad_bp.compiler.trace import Trace
 from tinygrad_bp.errors import AnomalyError, TraceError
 from tinygrad_bp.graph.collector import collector_paused
@@ -194,16 +196,25 @@ class _Run:
     def _run_natively(self, steps: int) -> None:
         for batch, inputs in zip(self.batches, self.inputs, strict=True):
             batch.frame.slots[: len(inputs)] = [array.ctypes.data for array in inputs]
-        runtime = self.batches[0].executable.runtime
-        if any(batch.executable.threaded for batch in self.batches):
-            runtime.wake_workers()
-        stopped = ctypes.c_int64(-1)
+        executable, stopped = self.batches[0].executable, ctypes.c_int64(-1)
+        sharing = executable.sharing
         frames = self.batches[0].frame.address, self.batches[-1].frame.address
-        addresses = self.rows.ctypes.data, self.losses.ctypes.data
-        done = runtime.train(*frames, *addresses, steps, *self.cuts, ctypes.byref(stopped))
-        if stopped.value >= 0:
-            batch = self.batches[self._locate(done)[0]]
-            batch.executable.serve(stopped.value, batch.frame, ())
+        done, stretch = 0, 2 if sharing else steps
+        while done < steps:
+            for batch in self.batches:
+                batch.executable.share(batch.frame, sharing is not None and sharing.on)
+            addresses = self._locate(done)[1].ctypes.data, self.losses.ctypes.data
+            first, end, started = done, min(done + stretch, steps), perf_counter()
+            done = executable.runtime.train(
+                *frames, *addresses, first, end, *self.cuts, ctypes.byref(stopped)
+            )
+            if stopped.value >= 0:
+                batch = self.batches[self._locate(done)[0]]
+                batch.executable.serve(stopped.value, batch.frame, ())
+            if sharing:
+                seconds = perf_counter() - started
+                sharing.report(seconds, done - first)
+                stretch = int(0.6 * WINDOW * (done - first) / seconds) + 1
 
     def _run_in_python(self, steps: int) -> None:
         for step in range(steps):

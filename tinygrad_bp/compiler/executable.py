@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tinygrad_bp.compiler.planning.lowering import FAIL_IF, Lowering
 from tinygrad_bp.compiler.planning.scalar_table import SCALAR_TABLE
 from tinygrad_bp.compiler.planning.schedule import allocate, schedule
 from tinygrad_bp.compiler.program import Program
+from tinygrad_bp.compiler.sharing import Sharing
 from tinygrad_bp.errors import TraceError
 
 Array = np.ndarray[Any, Any]
@@ -40,7 +42,6 @@ class Executable:
         self.uses = [function.views for function in functions]
         self.scratch_size = allocate(self.uses, guard)
         self.calls_numpy = any(k.special is not None and k.special.on_host for k in self.kernels)
-        self.threaded = self.runtime.threads > 1 and any(f.chunks > 1 for f in functions)
 
         texts = [function.text() for function in functions]
         names = {text: f"kernel{number}" for number, text in enumerate(dict.fromkeys(texts))}
@@ -53,11 +54,17 @@ class Executable:
         self.places = np.array([_place(view) for views in self.uses for view in views], np.int64)
         rows, start = [], self.places.ctypes.data
         for function, text in zip(functions, texts, strict=True):
-            rows.append(
-                (addresses[text], start, function.units, function.chunks if self.threaded else 1)
-            )
+            chunks = function.chunks if self.runtime.threads > 1 else 1
+            rows.append((addresses[text], start, function.units, chunks))
             start += 16 * len(function.views)
-        self.rows = np.array(rows, np.int64)
+        # The table with all that can be shared among threads, and with only what is sure to pay.
+        self.rows, self.fewer_shared = np.array([rows, rows], np.int64).reshape(2, -1, 4)
+        self.fewer_shared[[not function.large for function in functions], 3] = 1
+        self.sharing = Sharing() if (self.rows[:, 3] > 1).any() else None
+        self._tables = {
+            on: (table.ctypes.data, (table[:, 3] > 1).any())
+            for on, table in ((True, self.rows), (False, self.fewer_shared))
+        }
         self.idle: list[Frame] = []
 
     def __call__(self, arrays: tuple[Array, ...]) -> None:
@@ -65,13 +72,21 @@ class Executable:
             frame = self.idle.pop()  # each thread gets scratch memory of its own
         except IndexError:
             frame = Frame(self)
-        if self.threaded and self.runtime.asleep:
-            self.runtime.wake_workers()
+        if self.sharing is not None:
+            self.share(frame, self.sharing.on)
+            started = perf_counter()
         stopped = self.runtime.call(frame.address, arrays)
         while stopped >= 0:
             self.serve(stopped, frame, arrays)
             stopped = self.runtime.resume(frame.address, stopped + 1)
+        if self.sharing is not None:
+            self.sharing.report(perf_counter() - started)
         self.idle.append(frame)
+
+    def share(self, frame: "Frame", on: bool) -> None:
+        frame.table[0], needs_workers = self._tables[on]
+        if needs_workers:
+            self.runtime.wake_workers()
 
     def serve(self, row: int, frame: "Frame", arrays: Sequence[Array]) -> None:
         """Do what native code stopped for: raise its error, or run its op on NumPy."""

@@ -29,6 +29,7 @@ class Function(Builder):
         self.status = self.index(0)  # any other result hands control back to Python
         self.units = 1
         self.chunks = 1  # how many pieces threads may share
+        self.large = False  # so that sharing pays wherever the threads run
 
     def pointer(self, view: View) -> Pointer:
         key = (view.buffer, view.offset)

@@ -41,6 +41,7 @@ class LoopNest:
         self.kept = len(self.order) - len(self.reduced)
         self.body = Body(function, kernel, space, self.vector_axis)
         self.chunks = _CHUNKS if work >= _SHARE_FROM and self._splits() else 1
+        function.large = work >= 20 * _SHARE_FROM
         self.unroll = 4 if kernel.size * kernel.cost() <= 64 else 1
         self._nest(0, [0] * len(self.order), ONE, ())
 

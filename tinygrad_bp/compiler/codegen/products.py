@@ -16,7 +16,7 @@ from tinygrad_bp.compiler.codegen.table import NATIVE
 from tinygrad_bp.compiler.planning.kernels import Kernel
 from tinygrad_bp.compiler.planning.layout import scratch
 
-_SHARE_FROM = 12_000  # vector multiply-adds: below this, handing over costs more than it saves
+SHARE_FROM = 12_000  # vector multiply-adds: below this, handing over costs more than it saves
 _MAX_CHUNKS = 8
 _MAX_ROWS = 12
 _MAX_PICKED_ROWS = 8  # each takes a register for its address
@@ -60,9 +60,13 @@ class TiledProduct:
         """The outermost loop runs over matrices, panels and, if those are few, bands of tiles."""
         function = self.function
         panels = self.whole_panels + bool(self.tail)
-        chunks = 1 if work < _SHARE_FROM else 2 if work < 40 * _SHARE_FROM else _MAX_CHUNKS
+        function.large = work >= 40 * SHARE_FROM
+        chunks = _MAX_CHUNKS if function.large else 2 if work >= SHARE_FROM else 1
+        # A thread should get whole rows of a tall result, and whole columns of a wide one.
+        by_rows = self.rows >= self.space.shape[-1] and not (function.large and self.packs)
         pieces = matrices * panels
-        bands = 1 if pieces % chunks == 0 or pieces > 4 * chunks else min(self.tiles, chunks)
+        enough = matrices if by_rows else pieces
+        bands = 1 if enough % chunks == 0 or enough > 4 * chunks else min(self.tiles, chunks)
         start, stop = function.span(pieces * bands, chunks)
         if self.packs:
             self.product.scratch.append(
@@ -70,7 +74,10 @@ class TiledProduct:
             )
 
         def unit(number: Any, _: Any) -> None:
-            *stack, panel, band = _unravel(number, [*self.stack, panels, bands])
+            if by_rows:
+                *stack, band, panel = _unravel(number, [*self.stack, bands, panels])
+            else:
+                *stack, panel, band = _unravel(number, [*self.stack, panels, bands])
             tiles = (0, self.tiles)
             if bands > 1:
                 tiles = (band * self.tiles // bands, (band + 1) * self.tiles // bands)
@@ -121,6 +128,7 @@ class TiledProduct:
         line = 64 // self.dtype.itemsize
 
         def picked(place: Any) -> Val:
+            assert a.rows is not None
             return self.function.pointer(a.rows).at(place).load() * a.row_stride
 
         def along_rows(k: Any) -> list[Pointer]:

@@ -76,19 +76,21 @@ finished:
   ret i64 -1
 }
 
-; Steps of training. Each epoch has `full` batches of `size` rows for one frame, and then one of
-; `rest` rows, if that is not zero, for the other. The last two arrays of each frame are the row
-; numbers and the loss. Returns how many steps were done; `stopped` gets the row that stopped.
-define i64 @train(ptr %frame, ptr %short, ptr %rows0, ptr %losses, i64 %steps, i64 %full,
-                  i64 %size, i64 %rest, ptr %stopped) nounwind {
+; Training, from step `first` up to `steps`. Each epoch has `full` batches of `size` rows for one
+; frame, and then one of `rest` rows, if that is not zero, for the other. The last two arrays of
+; each frame are the row numbers and the loss. Returns the next step, or the one that stopped, and
+; `stopped` then gets its row.
+define i64 @train(ptr %frame, ptr %short, ptr %rows0, ptr %losses, i64 %first, i64 %steps,
+                  i64 %full, i64 %size, i64 %rest, ptr %stopped) nounwind {
 entry:
   %has.rest = icmp ne i64 %rest, 0
   %extra = zext i1 %has.rest to i64
   %period = add i64 %full, %extra
+  %batch0 = urem i64 %first, %period
   br label %test
 test:
-  %step = phi i64 [0, %entry], [%step.next, %body]
-  %batch = phi i64 [0, %entry], [%batch.next, %body]
+  %step = phi i64 [%first, %entry], [%step.next, %body]
+  %batch = phi i64 [%batch0, %entry], [%batch.next, %body]
   %rows = phi ptr [%rows0, %entry], [%rows.next, %body]
   %more = icmp slt i64 %step, %steps
   br i1 %more, label %body, label %done

@@ -45,7 +45,7 @@ class Runtime:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers may outlive the interpreter
         self.call = self._function("call", _ADDRESS, ctypes.py_object)
         self.resume = self._function("resume", _ADDRESS, _NUMBER)
-        self.train = self._function("train", *[_ADDRESS] * 4, *[_NUMBER] * 4, _ADDRESS)
+        self.train = self._function("train", *[_ADDRESS] * 4, *[_NUMBER] * 5, _ADDRESS)
         self._work = self._function("work", _ADDRESS, _NUMBER, _NUMBER, _NUMBER)
         self.pool = aligned(3 * 64)
         self._forget_workers()

@@ -271,18 +271,29 @@ class Fusion:
         space = (*term.shape, left.shape[-1])
         if left in self.read_in_place:
             table, rows = map(self._memory, (left if left.op is TAKE_ROWS else left.args[0]).args)
-            order = slice(None, None, 1 if left.op is TAKE_ROWS else -1)
-            numbers = rows._replace(shape=space, strides=(rows.strides[0], 0, 0)[order])
-            strides = (0, 0, table.strides[1])[order]
+            turn = 1 if left.op is TAKE_ROWS else -1
+            numbers = rows._replace(shape=space, strides=(rows.strides[0], 0, 0)[::turn])
+            strides = (0, 0, table.strides[1])[::turn]
             a = View(table.buffer, space, strides, table.offset, numbers, table.strides[0])
         else:
             a = self._memory(left).rearranged(lambda x: x[..., None, :]).over(space)
         b = b.rearranged(lambda x: x.mT[..., None, :, :]).over(space)
-        kernel = self._kernel(term.shape)
+        weights = b.buffer.slot in self.lowering.updates and len(space) == 3
+        weights = weights and (a.rows is None or not a.rows.strides[-1])
+        halve = weights and space[-1] % 2 == 0 and _wants_halves(*space, term.dtype.itemsize)
+        if halve:
+            a, b = _halves(a), _halves(b)
+        kernel = self._kernel(a.shape[:-1])
         kernel.product = Product(a, b, term.op is ops.chain_matmul, [])
         kernel.follow([writer for view in kernel.reads() for writer in view.buffer.writers])
-        self.homes[term] = kernel
-        self.registers[kernel, term] = kernel.emit(Instruction("product", term.dtype))
+        value = kernel.emit(Instruction("product", term.dtype))
+        if halve:
+            parts = scratch(kernel.shape, term.dtype)
+            self._store(kernel, value, parts)
+            kernel = self._kernel(term.shape)
+            loads = tuple(self._load(parts.at((half,)), kernel) for half in (0, 1))
+            value = kernel.emit(Instruction("add", term.dtype, loads))
+        self.homes[term], self.registers[kernel, term] = kernel, value
 
     def _overwrite(self, term: Term) -> None:
         """A term that starts from zeros or from its first input, and changes a part of that."""
@@ -326,6 +337,21 @@ class Fusion:
         result = self._allocate(term)
         kernel.stores.append(Store(0, result))
         result.buffer.writers.append(kernel)
+
+
+def _wants_halves(rows: int, columns: int, depth: int, itemsize: int) -> bool:
+    """Whether two threads should each take half of the sum, and so half of the weights' rows.
+
+    They update the same halves, so weights that fit in their caches never have to leave them.
+    """
+    return depth >= 3 * rows >= 48 and 2**15 <= depth * columns * itemsize <= 2**20
+
+
+def _halves(view: View) -> View:
+    """With the last axis cut in two, and a new first axis that picks the half."""
+    half = view.shape[-1] // 2
+    shape, strides = (2, *view.shape[:-1], half), (half * view.strides[-1], *view.strides)
+    return view._replace(shape=shape, strides=strides, rows=view.rows and _halves(view.rows))
 
 
 def _only_multiplied(order: Sequence[Term], uses: Counter[Term]) -> set[Term]:
