@@ -118,7 +118,8 @@ ULPS = {
     "log1p": 2,
     "tanh": 3,
     "sech2": 6,
-    "sin": 1,
+    "sin": 2,
+    "cos": 2,
     "sqrt": 0.5,
 }
 
@@ -131,11 +132,17 @@ def test_functions_are_accurate_over_their_whole_range(machine, dtype, name):
     with np.errstate(all="ignore"):
         any_bits = random.integers(256, size=20_000 * info.bits // 8, dtype=np.uint8).view(dtype)
         edge = np.log(info.max)
-        spans = [(-2, 2), (-20, 20), (-1.3 * edge, 1.1 * edge)]
+        spans = [(-2, 2), (-20, 20), (-2e6, 2e6), (-1.3 * edge, 1.1 * edge)]
         special = np.array(
             [0, 1, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, edge]
         )
-        parts = [any_bits, special, -special, *[random.uniform(*span, 20_000) for span in spans]]
+        parts = [
+            any_bits,
+            np.arange(5000) * np.pi / 2,
+            special,
+            -special,
+            *[random.uniform(*span, 20_000) for span in spans],
+        ]
         x = np.concatenate(parts).astype(dtype)
         op = ops.PRIMITIVES[name]
         (ours,) = run_guarded(lambda v: [op(v)], [x], machine)

@@ -2,3 +2,4 @@
 
 from tinygrad_bp.compiler.batch_loop import BatchLoop
 from tinygrad_bp.compiler.jit import jit
+from tinygrad_bp.compiler.shuffling import shuffled

@@ -12,7 +12,7 @@ import numpy as np
 from tinygrad_bp import ops
 from tinygrad_bp.compiler.binding import Array, Binding
 from tinygrad_bp.compiler.cache import MAX_TRACES, History, Recent, executable_for
-from tinygrad_bp.compiler.codegen.runtime import aligned
+from tinygrad_bp.compiler.codegen.runtime import FLUSH_TO_ZERO, aligned
 from tinygrad_bp.compiler.executable import Frame
 from tinygrad_bp.compiler.planning.lowering import TAKE_ROWS
 from tinygrad_bp.compiler.program import FLOAT, INPUT, Program, Step
@@ -199,6 +199,8 @@ class _Run:
         executable, stopped = self.batches[0].executable, ctypes.c_int64(-1)
         sharing = executable.sharing
         frames = self.batches[0].frame.address, self.batches[-1].frame.address
+        # Momentum that has died away is subnormal for long, and each such number is a slow one.
+        flush = FLUSH_TO_ZERO if self.batches[0].hasty else 0
         done, stretch = 0, 2 if sharing else steps
         while done < steps:
             for batch in self.batches:
@@ -206,7 +208,7 @@ class _Run:
             addresses = self._locate(done)[1].ctypes.data, self.losses.ctypes.data
             first, end, started = done, min(done + stretch, steps), perf_counter()
             done = executable.runtime.train(
-                *frames, *addresses, first, end, *self.cuts, ctypes.byref(stopped)
+                *frames, *addresses, first, end, *self.cuts, ctypes.byref(stopped), flush
             )
             if stopped.value >= 0:
                 batch = self.batches[self._locate(done)[0]]

@@ -1,14 +1,17 @@
-"""Keeping a traced loop for the next call of `fit`, which saves some milliseconds of tracing."""
+"""Keeping a traced loop for the next call of `fit`, which saves tracing and fresh memory."""
 
+import gc
 from typing import Any
+from weakref import WeakSet
 
 from tinygrad_bp.compiler import BatchLoop
 from tinygrad_bp.compiler.reach import Opaque
 from tinygrad_bp.training.steps import Steps
 
-# A kept loop and its optimizer refer to each other, so they wait for the cycle collector. That is
-# harmless for small buffers, and with large ones the tracing does not show.
-MAX_NUMBERS = 1_000_000
+# A kept loop and its optimizer refer to each other, so they wait for the cycle collector. Those
+# with large buffers must not pile up meanwhile.
+LARGE = 1_000_000  # numbers
+_large: WeakSet["KeptLoops"] = WeakSet()
 
 
 class KeptLoops(Opaque):
@@ -24,9 +27,11 @@ class KeptLoops(Opaque):
 
 def loop_for(steps: Steps, method: str, numbers: int) -> BatchLoop:
     """A loop over one of the `steps`, which works on about so many `numbers`."""
-    if numbers > MAX_NUMBERS:
-        return BatchLoop(getattr(steps, method))
     kept = vars(steps.optimizer).setdefault("_kept_loops", KeptLoops())
+    if numbers > LARGE and kept not in _large:
+        if _large:
+            gc.collect()
+        _large.add(kept)
     if kept.steps is None or not kept.steps.same_as(steps):
         kept.steps, kept.loops = steps, {}
     return kept.loops.setdefault(method, BatchLoop(getattr(kept.steps, method)))

@@ -133,6 +133,11 @@ class Val:
         every = f"shufflevector {kind} {one}, {kind} poison, <{lanes} x i32> zeroinitializer"
         return Val(self.builder, self.dtype, lanes, self.builder.assign(every))
 
+    def any(self) -> "Val":
+        """Whether a condition holds in some lane."""
+        bits = self.builder.assign(f"bitcast {self} to i{self.lanes}")
+        return Val(self.builder, BOOL, 1, self.builder.assign(f"icmp ne i{self.lanes} {bits}, 0"))
+
     def fold(self, combine: Callable[["Val", "Val"], "Val"]) -> "Val":
         """All lanes combined into one number."""
         while (half := self.lanes // 2) > 0:

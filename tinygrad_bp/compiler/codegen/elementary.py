@@ -1,4 +1,4 @@
-"""exp, log and their relatives as vector code, right for subnormals, infinities and NaN."""
+"""exp, log, sin and their relatives as vector code, right for subnormals, infinities and NaN."""
 
 import math
 from collections.abc import Sequence
@@ -177,3 +177,24 @@ def log1p(x: Val) -> Val:
     u = x.new(f"fadd {x}, {x.like(1).name}")
     lost = (x - (u - 1)) / u  # what rounding took from 1 + x
     return u.compare("==", 1).select(x, log(u) + lost.isnan().select(0, lost))
+
+
+# π/2 in pieces of 33 bits, whose products with a whole number below 2²⁰ are exact.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
+SINE_RANGE = 1e6
+
+
+def sine(x: Val, quarter_turns: int) -> Val:
+    """sin(x + quarter_turns · π/2), for |x| up to `SINE_RANGE`."""
+    dtype, x, magic = x.dtype, x.to(np.float64), 1.5 * 2**52
+    shifted = _fma(x, 2 / math.pi, magic)
+    n, r = shifted - magic, x
+    for piece in _HALF_PI:
+        r = _fma(n, -piece, r)
+    square, terms = r * r, range(1, 9 if dtype.itemsize == 8 else 6)
+    odd, even = ([(-1) ** k / math.factorial(2 * k + extra) for k in terms] for extra in (1, 0))
+    sin_r = _fma(r * square, _polynomial(square, odd), r)
+    cos_r = _fma(square, _polynomial(square, even), 1)
+    quadrant = shifted.bits_as(np.uint64) + quarter_turns
+    result = (quadrant & 1).compare("==", 0).select(x.compare("==", 0).select(x, sin_r), cos_r)
+    return (result.bits_as(np.uint64) ^ ((quadrant >> 1) << 63)).bits_as(np.float64).to(dtype)

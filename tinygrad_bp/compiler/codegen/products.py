@@ -11,7 +11,7 @@ from typing import Any
 
 from tinygrad_bp.compiler.codegen.builder import INT, Builder, Machine, Val, type_name
 from tinygrad_bp.compiler.codegen.function import Body, Function, Space
-from tinygrad_bp.compiler.codegen.memory import Lanes, Pointer, dot, lanes_for
+from tinygrad_bp.compiler.codegen.memory import ONE, Lanes, Pointer, dot, lanes_for
 from tinygrad_bp.compiler.codegen.table import NATIVE
 from tinygrad_bp.compiler.planning.kernels import Kernel
 from tinygrad_bp.compiler.planning.layout import scratch
@@ -37,6 +37,10 @@ class TiledProduct:
         *self.stack, self.rows, columns = self.space.shape
         self.depth, self.dtype = a.shape[-1], a.buffer.dtype
         self.body = Body(function, kernel, self.space, len(self.stack) + 1)
+
+        whole = {(x.buffer.replaces or x.buffer): x for x in views[2:] if all(x.strides)}
+        big = kernel.size * self.dtype.itemsize > 2 * _CACHED
+        self.distant = [view for view in whole.values() if big and view.strides[-1] == 1]
 
         self.width = function.machine.vector_bytes // self.dtype.itemsize
         vectors = -(-columns // self.width)
@@ -106,6 +110,7 @@ class TiledProduct:
                 last = self.rows - self.height
                 top = row.compare("<", last).select(row, last)
             left = function.pointer(a).at(dot([*stack, top, 0], self.space.strides(a)))
+            self._prefetch([*stack, top, column], columns)
             self._multiply(left, top, right, step, loaded, columns)
 
             def finish(i: Any, _: Any) -> None:
@@ -117,6 +122,19 @@ class TiledProduct:
             function.loop(0 if top is row else row - top, self.height, finish)
 
         function.loop(*tiles, tile)
+
+    def _prefetch(self, corner: list[Any], columns: int) -> None:
+        """Ask for what the tile's body will touch, which then arrives during the multiplying."""
+        *stack, top, column = corner
+
+        def row(i: Any, _: Any) -> None:
+            for view in self.distant:
+                start, _ = self.body.locate(view, [*stack, top + i, column], ONE)
+                for offset in [*range(0, columns, 64 // view.buffer.dtype.itemsize), columns - 1]:
+                    start.at(offset).prefetch()
+
+        if self.distant:
+            self.function.loop(0, self.height, row)
 
     def _left_entries(self, left: Pointer, top: Any) -> Callable[[Any], list[Pointer]]:
         """A function from k to the address of entry k in each of the tile's rows."""
@@ -251,13 +269,7 @@ def _any_nan(values: Sequence[Val]) -> Val:
         group = [x for x in values if x.lanes == width]
         while len(group) > 1:
             group = [*group[2:], group[0] + group[1]]
-        flags = group[0].isnan()
-        if width > 1:
-            bits = flags.builder.assign(f"bitcast {flags} to i{width}")
-            flags = Val(
-                flags.builder, flags.dtype, 1, flags.builder.assign(f"icmp ne i{width} {bits}, 0")
-            )
-        verdicts.append(flags)
+        verdicts.append(group[0].isnan().any())
     return verdicts[0] | verdicts[-1]
 
 

@@ -4,13 +4,16 @@
 ; control back to Python, for a NumPy call or an error. `slots` holds the address of each array.
 %Row = type { ptr, ptr, i64, i64 }
 %Frame = type { ptr, i64, ptr, i64, ptr }  ; rows, row count, pool or null, array count, slots
-; The pool's first cache line is the job: {unclaimed chunks as bits, row, slots, chunks}.
+; The pool's first cache line is the job: {unclaimed chunks as bits, row, slots, chunks, modes}.
 ; Its second counts the chunks that are done, and its third is nonzero while a frame owns it.
+; A line that starts with X86 is left out on other processors.
 
+$X86 declare void @llvm.x86.sse2.pause()
+$X86 declare void @llvm.x86.sse.stmxcsr(ptr)
+$X86 declare void @llvm.x86.sse.ldmxcsr(ptr)
 declare i64 @llvm.cttz.i64(i64, i1)
 declare i64 @llvm.fshr.i64(i64, i64, i64)
 declare i32 @tinygrad_bp_yield()
-$PAUSE_DECLARATION
 
 ; Run a frame on a tuple of NumPy arrays. Returns the row that stopped, or -1.
 define i64 @call(ptr %frame, ptr %tuple) nounwind {
@@ -81,8 +84,11 @@ finished:
 ; each frame are the row numbers and the loss. Returns the next step, or the one that stopped, and
 ; `stopped` then gets its row.
 define i64 @train(ptr %frame, ptr %short, ptr %rows0, ptr %losses, i64 %first, i64 %steps,
-                  i64 %full, i64 %size, i64 %rest, ptr %stopped) nounwind {
+                  i64 %full, i64 %size, i64 %rest, ptr %stopped, i32 %flush) nounwind {
 entry:
+  %modes = call i32 @float_modes()
+  %flushing = or i32 %modes, %flush
+  call void @set_float_modes(i32 %flushing)
   %has.rest = icmp ne i64 %rest, 0
   %extra = zext i1 %has.rest to i64
   %period = add i64 %full, %extra
@@ -116,6 +122,7 @@ body:
   %fine = icmp slt i64 %row, 0
   br i1 %fine, label %test, label %done
 done:
+  call void @set_float_modes(i32 %modes)
   ret i64 %step
 }
 
@@ -136,6 +143,9 @@ offer:
   %row.at = getelementptr i64, ptr %pool, i64 1
   %slots.at = getelementptr i64, ptr %pool, i64 2
   %chunks.at = getelementptr i64, ptr %pool, i64 3
+  %modes.at = getelementptr i64, ptr %pool, i64 4
+  %modes = call i32 @float_modes()
+  store i32 %modes, ptr %modes.at
   store ptr %row, ptr %row.at
   store ptr %slots, ptr %slots.at
   store atomic i64 %chunks, ptr %chunks.at monotonic, align 8
@@ -204,6 +214,9 @@ run:  ; the job cannot change until this chunk is done
   %row = load ptr, ptr %row.at
   %slots = load ptr, ptr %slots.at
   %chunks = load atomic i64, ptr %chunks.at monotonic, align 8
+  %modes.at = getelementptr i64, ptr %pool, i64 4
+  %modes = load i32, ptr %modes.at
+  call void @set_float_modes(i32 %modes)
   call void @run_chunk(ptr %row, ptr %slots, i64 %chunk, i64 %chunks)
   %done.at = getelementptr i64, ptr %pool, i64 8
   %count = atomicrmw add ptr %done.at, i64 1 release
@@ -231,7 +244,7 @@ define internal void @run_chunk(ptr %row, ptr %slots, i64 %chunk, i64 %chunks) n
 ; One turn of waiting. Now and then the core goes to whoever else wants it.
 define internal void @rest(i64 %turn) nounwind noinline {
 entry:
-  $PAUSE
+  $X86 call void @llvm.x86.sse2.pause()
   %phase = and i64 %turn, 1023
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %yield, label %back
@@ -239,5 +252,20 @@ yield:
   %ignored = call i32 @tinygrad_bp_yield()
   br label %back
 back:
+  ret void
+}
+
+define internal i32 @float_modes() nounwind noinline {
+  %slot = alloca i32
+  store i32 0, ptr %slot
+  $X86 call void @llvm.x86.sse.stmxcsr(ptr %slot)
+  %modes = load i32, ptr %slot
+  ret i32 %modes
+}
+
+define internal void @set_float_modes(i32 %modes) nounwind noinline {
+  %slot = alloca i32
+  store i32 %modes, ptr %slot
+  $X86 call void @llvm.x86.sse.ldmxcsr(ptr %slot)
   ret void
 }

@@ -14,6 +14,7 @@ import numpy as np
 from tinygrad_bp.compiler.codegen import engine
 
 MAX_THREADS = 8
+FLUSH_TO_ZERO = 0x8000  # the bit of the x86 floating-point modes that rounds subnormal results to 0
 _PATIENCE = 30_000  # idle turns before a worker sleeps: about a millisecond
 _NUMBER, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 
@@ -38,14 +39,15 @@ class Runtime:
             # Where CPython keeps a tuple's items, and NumPy's C API an array's data pointer.
             TUPLE_ITEMS=tuple.__basicsize__,
             ARRAY_DATA=object.__basicsize__,
-            PAUSE="call void @llvm.x86.sse2.pause()" * x86,
-            PAUSE_DECLARATION="declare void @llvm.x86.sse2.pause()" * x86,
+            X86="" if x86 else ";",
         )
         self.module = engine.Module(source, engine.host())
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers may outlive the interpreter
         self.call = self._function("call", _ADDRESS, ctypes.py_object)
         self.resume = self._function("resume", _ADDRESS, _NUMBER)
-        self.train = self._function("train", *[_ADDRESS] * 4, *[_NUMBER] * 5, _ADDRESS)
+        self.train = self._function(
+            "train", *[_ADDRESS] * 4, *[_NUMBER] * 5, _ADDRESS, ctypes.c_int
+        )
         self._work = self._function("work", _ADDRESS, _NUMBER, _NUMBER, _NUMBER)
         self.pool = aligned(3 * 64)
         self._forget_workers()

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad_bp.compiler.codegen import elementary
 from tinygrad_bp.compiler.codegen.builder import Val, type_name
+from tinygrad_bp.compiler.codegen.memory import Lanes, Pointer
 from tinygrad_bp.ops.noise import GOLDEN_GAMMA, MIXING
 
 
@@ -47,6 +48,20 @@ def _from_c(name: str, *inputs: Val) -> Val:
     return result
 
 
+def _sine(name: str, x: Val) -> Val:
+    """Vector code, and the C library for the rare argument that is too large for that."""
+    builder, lanes = x.builder, Lanes(x.lanes, x.lanes)
+    result = Pointer(builder, x.dtype, builder.stack_slot(x.lanes * x.dtype.itemsize))
+    result.store(elementary.sine(x, name == "cos"), lanes)
+    large = abs(x).compare(">", elementary.SINE_RANGE)
+
+    def redo() -> None:
+        result.store(large.select(_from_c(name, x), result.load(lanes)), lanes)
+
+    builder.when(large.any(), redo, rare=True)
+    return result.load(lanes)
+
+
 RELATIONS = {
     "less": "<",
     "less_equal": "<=",
@@ -72,7 +87,7 @@ ON_ANY_NUMBERS: dict[str, Callable[..., Val]] = {
 }
 _C_LIBRARY = {"power": "pow", **{f"arc{f}": f"a{f}" for f in ("sin", "cos", "tan", "tan2")}}
 _C_LIBRARY |= {f"arc{f}": f"a{f}" for f in ("sinh", "cosh", "tanh")}
-_C_LIBRARY |= {f: f for f in ("sin", "cos", "tan", "sinh", "cosh", "cbrt", "exp2", "log2", "log10")}
+_C_LIBRARY |= {f: f for f in ("tan", "sinh", "cosh", "cbrt", "exp2", "log2", "log10")}
 _ELEMENTARY = ("exp", "expm1", "tanh", "log", "log1p")
 
 NATIVE: dict[str, Callable[..., Val]] = {
@@ -82,6 +97,8 @@ NATIVE: dict[str, Callable[..., Val]] = {
     **{name: getattr(elementary, name) for name in _ELEMENTARY},
     **{name: partial(_from_c, c_name) for name, c_name in _C_LIBRARY.items()},
     **{name: lambda x, f=name: x.call(f) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
+    "sin": partial(_sine, "sin"),
+    "cos": partial(_sine, "cos"),
     "divide": operator.truediv,
     "absolute": abs,
     "sign": _sign,
@@ -90,5 +107,5 @@ NATIVE: dict[str, Callable[..., Val]] = {
 }
 
 # Roughly, instructions per vector.
-COST: dict[Any, int] = {"divide": 6, "sqrt": 8, "chain": 3, "noise": 20}
+COST: dict[Any, int] = {"divide": 6, "sqrt": 8, "chain": 3, "noise": 20, "sin": 40, "cos": 40}
 COST |= dict.fromkeys(_ELEMENTARY, 25) | dict.fromkeys(_C_LIBRARY, 400)

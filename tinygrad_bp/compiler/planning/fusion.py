@@ -280,7 +280,7 @@ class Fusion:
         b = b.rearranged(lambda x: x.mT[..., None, :, :]).over(space)
         weights = b.buffer.slot in self.lowering.updates and len(space) == 3
         weights = weights and (a.rows is None or not a.rows.strides[-1])
-        halve = weights and space[-1] % 2 == 0 and _wants_halves(*space, term.dtype.itemsize)
+        halve = weights and space[-1] % 2 == 0 and _wants_halves(space, term.dtype.itemsize)
         if halve:
             a, b = _halves(a), _halves(b)
         kernel = self._kernel(a.shape[:-1])
@@ -339,11 +339,12 @@ class Fusion:
         result.buffer.writers.append(kernel)
 
 
-def _wants_halves(rows: int, columns: int, depth: int, itemsize: int) -> bool:
+def _wants_halves(space: Sequence[int], itemsize: int) -> bool:
     """Whether two threads should each take half of the sum, and so half of the weights' rows.
 
     They update the same halves, so weights that fit in their caches never have to leave them.
     """
+    rows, columns, depth = space
     return depth >= 3 * rows >= 48 and 2**15 <= depth * columns * itemsize <= 2**20
 
 
