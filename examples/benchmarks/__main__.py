@@ -16,7 +16,6 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 os.environ["JAX_ENABLE_X64"] = "1"
 
-import chart  # noqa: E402
 import harness  # noqa: E402
 import machine  # noqa: E402
 import memory  # noqa: E402
@@ -107,6 +106,8 @@ def main():
     results = speed(options.pattern or "", options.turns)
     fits = [result for result in results if result.name.startswith("fit")]
     if options.chart:
+        import chart
+
         chart.save(fits, options.chart)
     if options.pattern:
         return

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 from harness import warm_up
-from networks import NETWORKS, our_step
 
 import tinygrad_bp as bp
 
@@ -42,6 +41,8 @@ def _growth(work, settle, count):
 
 
 def growth_over_steps():
+    from networks import NETWORKS, our_step
+
     step, (x, y) = bp.jit(our_step(NETWORKS[0])[0]), NETWORKS[0].batched()
     return _growth(lambda _: step(x[0], y[0]), 1000, 1_000_000)
 

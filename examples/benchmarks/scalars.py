@@ -8,7 +8,7 @@ from harness import US, Row
 
 import tinygrad_bp as bp
 
-SIZES = (2, 16, 16, 1)
+SIZES, PASSES = (2, 16, 16, 1), 4
 POINTS = np.random.default_rng(1).normal(size=(100, 2)).tolist()
 LABELS = [float(x * y > 0) for x, y in POINTS]
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, sum(b * (a + 1) for a, b in pairwise(SIZES)))
@@ -29,10 +29,9 @@ def loss_of(weights, number, relu):
     return total * (1 / len(POINTS))
 
 
-def eager(value_type, transform=lambda function: function):
+def eager(value_type):
     weights = [value_type(w) for w in WEIGHTS.tolist()]
 
-    @transform
     def step():
         for w in weights:
             w.grad = 0.0
@@ -40,7 +39,8 @@ def eager(value_type, transform=lambda function: function):
         loss.backward()
         return loss
 
-    return lambda: [step().data, [w.grad for w in weights]]
+    # Several passes, since a graph with cycles is freed only during a later one.
+    return lambda: [[step().data for _ in range(PASSES)], [w.grad for w in weights]]
 
 
 def micrograd():
@@ -80,4 +80,4 @@ def casadi():
 def rows():
     yield Row("compiled graph of 70,000 scalar ops", {US: our_compiled, "CasADi": casadi}, 2)
     contenders = {US: lambda: eager(bp.Value), "micrograd": micrograd}
-    yield Row("eager Value, forward and backward on that graph", contenders, 10)
+    yield Row("eager Value, forward and backward on that graph", contenders, 10, PASSES)

@@ -35,7 +35,7 @@ def run_guarded(function, arrays, machine):
     frame = Frame(executable)
     frame.scratch[:] = POISON
     executable.idle.append(frame)
-    executable(tuple(placed))
+    executable.run(tuple(placed))
 
     assert all((zone[:GUARD] == POISON).all() and (zone[-GUARD:] == POISON).all() for zone in zones)
     for buffer in {view.buffer for views in executable.uses for view in views}:

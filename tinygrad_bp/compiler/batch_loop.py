@@ -78,9 +78,7 @@ class BatchLoop(Opaque):
     def _batch(self, arrays: Sequence[Array], rows: Array) -> "_Batch":
         key = len(rows), *[(array.shape[1:], array.dtype) for array in arrays]
         for batch in self.batches.get(key, ()):
-            snapshot = batch.trace.snapshot
-            changed = snapshot.changed_reference() or snapshot.changed_array()
-            if not changed and Binding(batch.trace, ()).fits():
+            if batch.trace.snapshot.is_current() and Binding(batch.trace, ()).fits():
                 return batch
         with mode(recording=True):
             examples = [array[rows] for array in arrays]
@@ -221,7 +219,7 @@ class _Run:
     def _run_in_python(self, steps: int) -> None:
         for step in range(steps):
             which, rows = self._locate(step)
-            self.batches[which].executable(
+            self.batches[which].executable.run(
                 (*self.inputs[which], rows, self.losses[step : step + 1])
             )
 

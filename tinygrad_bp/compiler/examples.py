@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.ops import Elementwise, Linear, Op, shape_of
+from tinygrad_bp.ops import Elementwise, Linear, Op, dtype_of, shape_of
 from tinygrad_bp.ops.extremes import Extreme
 from tinygrad_bp.ops.product import Product
 from tinygrad_bp.ops.requirements import check
@@ -72,6 +72,8 @@ def _form(op: Op, values: Sequence[Any], params: dict[str, Any], has_blank: bool
         if a.shape[-1] == b.shape[-2]:
             stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
             return (*stack, a.shape[-2], b.shape[-1]), np.result_type(a, b)
+    if has_blank and isinstance(op, Linear) and "shape" in params:
+        return params["shape"], dtype_of(values[0])
     if has_blank and op is check:  # the compiled code makes the check
         return (), bool
     if has_blank and isinstance(op, Linear | Extreme | Product):  # zeros do them no harm

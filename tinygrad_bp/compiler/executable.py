@@ -67,7 +67,7 @@ class Executable:
         }
         self.idle: list[Frame] = []
 
-    def __call__(self, arrays: tuple[Array, ...]) -> None:
+    def run(self, arrays: tuple[Array, ...]) -> None:
         try:
             frame = self.idle.pop()  # each thread gets scratch memory of its own
         except IndexError:

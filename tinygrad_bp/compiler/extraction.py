@@ -52,12 +52,10 @@ class Extraction:
                     "a compiled function used a value left over from another trace. Return such a "
                     "value from the function that computes it, and pass it in as an argument."
                 )
-            args = tuple(
-                [
-                    self._constant(x) if source is None else known[source]
-                    for source, x in zip(node.inputs, node.values, strict=True)
-                ]
-            )
+            args: Any = tuple(map(known.get, node.inputs))
+            if None in args:
+                pairs = zip(args, node.values, strict=True)
+                args = tuple([self._constant(x) if arg is None else arg for arg, x in pairs])
             weak, needs_grad = type(value) is float, bool(node.flags & NEEDS_GRAD)
             shape, dtype = ((), FLOAT) if weak else (value.shape, value.dtype)
             known[node] = len(steps)

@@ -17,6 +17,7 @@ from tinygrad_bp.compiler.trace import form_of
 from tinygrad_bp.errors import TraceError
 from tinygrad_bp.graph import Variable, current_mode, operand
 from tinygrad_bp.graph.collector import collector_paused
+from tinygrad_bp.graph.mode import PLAIN
 from tinygrad_bp.transforms.reverse import settle_tree
 
 Function = Callable[..., Any]
@@ -34,32 +35,39 @@ class Compiled(Opaque):
         self.lock = RLock()  # for calls that change state
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        recording, watching, mapping, tracer = current_mode()
-        if tracer is not None or mapping or watching:
+        now = current_mode()
+        if now is not PLAIN and (now.tracer or now.mapping or now.watching):
             return self._eager(args, kwargs)
         structure: tree.Structure = None  # stays None for plain arrays and floats
         leaves: Sequence[Any] = args
+        arrays = []
+        key: tuple[Any, ...] = (now is PLAIN,)
         for x in args:
-            if type(x) is not float and (type(x) is not np.ndarray or x.dtype not in _NATIVE):
+            if type(x) is np.ndarray and x.dtype in _NATIVE and x.flags.c_contiguous:
+                arrays.append(x)
+                key += x.shape, x.dtype
+            elif type(x) is float:
+                key += (float,)
+            else:
                 structure = ()
         if kwargs or structure is not None:
             leaves, structure = tree.flatten((args, kwargs))
             leaves = [_normalised(leaf) for leaf in leaves]
-        arrays, kinds = [], [recording, structure]
-        for x in leaves:
-            if type(x) is np.ndarray:
-                arrays.append(x if x.flags.c_contiguous else np.ascontiguousarray(x))
-                kinds += x.shape, x.dtype
-            else:
-                kinds.append(_kind(x))
-        key = tuple(kinds)
+            arrays = [x for x in leaves if type(x) is np.ndarray]
+            key = (now is PLAIN, structure, *map(_kind, leaves))
+
         for call in self.calls.get(key, ()):
-            if (result := call(leaves, arrays)) is not STALE:
+            result = (self._run_alone if call.changes_state else Call.run)(call, leaves, arrays)
+            if result is not STALE:
                 break
         else:
             call = self._trace(key, leaves, structure)
-            result = EAGER if call is None else call(leaves, arrays)
+            result = EAGER if call is None else self._run_alone(call, leaves, arrays)
         return self._eager(args, kwargs) if result is EAGER or result is STALE else result
+
+    def _run_alone(self, call: Call, leaves: Sequence[Any], arrays: list[Any]) -> Any:
+        with self.lock:
+            return call.run(leaves, arrays)
 
     def _eager(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return settle_tree(self.function(*args, **kwargs))
@@ -89,7 +97,7 @@ class Compiled(Opaque):
         earlier = self.calls.get(key, ())
         self.history.generalise(trace)
         trace.snapshot.read_by_reference(trace.fed)
-        call = Call(trace, self.lock)
+        call = Call(trace)
         self.calls.store(key, (call, *earlier[: _VARIANTS - 1]))
         return call
 
@@ -102,13 +110,15 @@ def _normalised(x: Any) -> Any:
     if isinstance(x, Variable) or not hasattr(x, "__array__") or isinstance(x, type):
         return x
     x = operand(x)
-    return x if isinstance(x, Variable) else np.asarray(x)
+    return x if isinstance(x, Variable) else np.asarray(x, order="C")
 
 
 def _kind(x: Any) -> Any:
     """Floats and nodes may differ from call to call. Anything else is part of the program."""
     if type(x) is float:
         return float
+    if type(x) is np.ndarray:
+        return x.shape, x.dtype
     if isinstance(x, Variable):
         return type(x), form_of(x.node)
     return (type(x), x) if isinstance(x, ATOMS) else id(x)

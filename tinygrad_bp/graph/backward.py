@@ -115,17 +115,17 @@ def operands(node: Node) -> tuple[Any, list[Any]]:
 
 def conform(gradient: Any, value: Any) -> Any:
     """A gradient in its variable's shape and dtype: what was broadcast forward is summed back."""
+    if type(gradient) is type(value) is np.ndarray and gradient.dtype is value.dtype:
+        if gradient.shape == value.shape:
+            return gradient
+        if gradient.shape[1:] == value.shape:  # a bias
+            return ops.reduce_sum.forward(gradient, (0,), False)
     have, want = getattr(gradient, "shape", ()), getattr(value, "shape", ())
     if have != want:
         extra = len(have) - len(want)
-        if have[extra:] == want:
-            gradient = ops.reduce_sum(gradient, axis=tuple(range(extra)), keepdims=False)
-        else:
-            repeated = [axis + extra for axis, n in enumerate(want) if n != have[axis + extra]]
-            gradient = ops.reduce_sum(gradient, axis=(*range(extra), *repeated), keepdims=False)
-            gradient = ops.reshape(gradient, shape=want)
-    if want and gradient.dtype is value.dtype:
-        return gradient
+        repeated = [axis + extra for axis, n in enumerate(want) if n != have[axis + extra]]
+        gradient = ops.reduce_sum(gradient, axis=(*range(extra), *repeated), keepdims=False)
+        gradient = ops.reshape(gradient, shape=want) if repeated else gradient
     if type(value) is float and not isinstance(gradient, Operand):
         return float(gradient)
     if type(gradient) is float or dtype_of(gradient) != dtype_of(value):

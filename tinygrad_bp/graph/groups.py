@@ -16,7 +16,7 @@ _CONTAINERS = (list, tuple, dict)
 
 def mark_group(name: str, args: Any, result: Any) -> None:
     """Note on each node of `result` that a call of `name` made it from `args`."""
-    inputs = _nodes(args)
+    inputs = (args[0].node,) if len(args) == 1 and isinstance(args[0], Operand) else _nodes(args)
     for node in (result.node,) if isinstance(result, Operand) else _nodes((result,)):
         if node.op is not None and id(node) not in map(id, inputs):
             node._group = _new_tuple(Group, (name, inputs, getattr(node, "_group", None)))

@@ -72,7 +72,7 @@ def _fitted(part: Any, shape: tuple[int, ...]) -> Any:
     """`part` without the leading axes of length one that an assignment ignores."""
     have = shape_of(part)
     extra = max(len(have) - len(shape), 0)
-    if extra and 0 in have[extra:] and have[extra:] == shape:
+    if 0 in have and 0 in shape and extra:  # NumPy lets this pass
         return ops.reshape(part, shape=shape)
     fits = all(n in (1, m) for n, m in zip(have[::-1], shape[::-1], strict=False))
     if not fits or any(n != 1 for n in have[:extra]):

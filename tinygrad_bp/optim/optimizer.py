@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_bp.errors import GraphError
 from tinygrad_bp.graph import (
+    NEEDS_GRAD,
     Tensor,
     Value,
     Variable,
@@ -16,6 +17,7 @@ from tinygrad_bp.graph import (
     replace_value,
     value_of,
 )
+from tinygrad_bp.graph.mode import PLAIN, current_mode
 from tinygrad_bp.nn.state import State, copy_state, fitting_values
 from tinygrad_bp.optim.reuse import require_fresh
 
@@ -76,11 +78,13 @@ class Optimizer:
                 "the parameters of the model that computes the loss."
             )
         require_fresh(witness, self._last_applied)
-        lr = value_of(self._lr)
+        lr, eager = value_of(self._lr), current_mode() is PLAIN
         for parameter, state in zip(self.params, self.state, strict=True):
-            gradient = gradient_of(parameter)
-            if gradient is not None and parameter.requires_grad:
-                replace_value(parameter, self.update(value_of(parameter), gradient, lr, state))
+            node = parameter.node
+            gradient = node.gradient if eager else gradient_of(parameter)
+            if gradient is not None and node.flags & NEEDS_GRAD:
+                value = node.value if eager else value_of(parameter)
+                replace_value(parameter, self.update(value, gradient, lr, state))
 
     def named_variables(self) -> list[tuple[str, Any]]:
         """Everything that training changes here, apart from the parameters."""
