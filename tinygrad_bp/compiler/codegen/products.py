@@ -6,17 +6,17 @@ update costs no further trip through memory.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
-from tinygrad_bp.compiler.codegen.builder import INT, Builder, Machine, Val, type_name
+from tinygrad_bp.compiler.codegen.builder import Val, type_name
+from tinygrad_bp.compiler.codegen.careful import any_nan, careful_tile
 from tinygrad_bp.compiler.codegen.function import Body, Function, Space
 from tinygrad_bp.compiler.codegen.memory import ONE, Lanes, Pointer, dot, lanes_for
-from tinygrad_bp.compiler.codegen.table import NATIVE
+from tinygrad_bp.compiler.codegen.packing import pack
 from tinygrad_bp.compiler.planning.kernels import Kernel
 from tinygrad_bp.compiler.planning.layout import scratch
 
-SHARE_FROM = 12_000  # vector multiply-adds: below this, handing over costs more than it saves
+_SHARE_FROM = 12_000  # vector multiply-adds: below this, handing over costs more than it saves
 _MAX_CHUNKS = 8
 _MAX_ROWS = 12
 _MAX_PICKED_ROWS = 8  # each takes a register for its address
@@ -64,8 +64,8 @@ class TiledProduct:
         """The outermost loop runs over matrices, panels and, if those are few, bands of tiles."""
         function = self.function
         panels = self.whole_panels + bool(self.tail)
-        function.large = work >= 40 * SHARE_FROM
-        chunks = _MAX_CHUNKS if function.large else 2 if work >= SHARE_FROM else 1
+        function.large = work >= 40 * _SHARE_FROM
+        chunks = _MAX_CHUNKS if function.large else 2 if work >= _SHARE_FROM else 1
         # A thread should get whole rows of a tall result, and whole columns of a wide one.
         by_rows = self.rows >= self.space.shape[-1] and not (function.large and self.packs)
         pieces = matrices * panels
@@ -100,7 +100,10 @@ class TiledProduct:
         right = function.pointer(b).at(dot([*stack, 0, column], self.space.strides(b)))
         step, loaded = b.strides[-1], vectors
         if self.packs:
-            right, step = self._pack(right, vectors), self.panel
+            own = function.chunk * (self.depth * self.panel)
+            packed = function.pointer(self.product.scratch[0]).at(own)
+            pack(right, b, packed, self.panel, vectors)
+            right, step = packed, self.panel
             loaded = [Lanes(lanes.width, lanes.width) for lanes in vectors]
 
         def tile(number: Any, _: Any) -> None:
@@ -196,44 +199,8 @@ class TiledProduct:
                 f"i64 {n}" for n in numbers
             ]
             redo = f"call void @careful_{type_name(self.dtype)}({', '.join(arguments)})"
-            function.declarations.add(_careful_tile(function.machine, self.dtype))
-            function.when(_any_nan(sums), lambda: function.lines.append(redo), rare=True)
-
-    def _pack(self, source: Pointer, vectors: list[Lanes]) -> Pointer:
-        """Copy a panel of the right operand so that its rows follow each other."""
-        function, width = self.function, self.width
-        across, down = self.product.b.strides[-2:]
-        packed = function.pointer(self.product.scratch[0]).at(
-            function.chunk * (self.depth * self.panel)
-        )
-
-        def copy_row(k: Any, _: Any) -> None:
-            for j, lanes in enumerate(vectors):
-                row = source.at(dot([k, j], [down, width * across])).load(lanes, across)
-                packed.at(dot([k, j], [self.panel, width])).store(row, Lanes(row.lanes, row.lanes))
-
-        def transpose_block(j: Any, k: Any, columns: int, count: int) -> None:
-            start, lanes = source.at(dot([k, j], [1, width * across])), Lanes(width, count)
-            block = [start.at(i * across).load(lanes) for i in range(columns)]
-            block += [function.constant(0, self.dtype, width)] * (width - columns)
-            end = packed.at(dot([k, j], [self.panel, width]))
-            for i, row in enumerate(_transposed(block)[:count]):
-                end.at(i * self.panel).store(row, Lanes(width, width))
-
-        def transpose_strip(j: Any, columns: int) -> None:
-            whole, rest = divmod(self.depth, width)
-            function.loop(0, whole, lambda k, _: transpose_block(j, k * width, columns, width))
-            if rest:
-                transpose_block(j, whole * width, columns, rest)
-
-        if down != 1 or across in (0, 1):
-            function.loop(0, self.depth, copy_row)
-            return packed
-        full = sum(lanes.used == width for lanes in vectors)
-        function.loop(0, full, lambda j, _: transpose_strip(j, width))
-        if full < len(vectors):
-            transpose_strip(full, vectors[-1].used)
-        return packed
+            function.declarations.add(careful_tile(function.machine, self.dtype))
+            function.when(any_nan(sums), lambda: function.lines.append(redo), rare=True)
 
 
 def _tile_shape(rows: int, vectors: int, registers: int, tallest: int) -> tuple[int, int]:
@@ -261,49 +228,3 @@ def _unravel(number: Any, shape: Sequence[int]) -> list[Any]:
         index.append(number - rest * length if length > 1 else 0)
         number = rest
     return index[::-1]
-
-
-def _any_nan(values: Sequence[Val]) -> Val:
-    verdicts = []
-    for width in sorted({x.lanes for x in values}):
-        group = [x for x in values if x.lanes == width]
-        while len(group) > 1:
-            group = [*group[2:], group[0] + group[1]]
-        verdicts.append(group[0].isnan().any())
-    return verdicts[0] | verdicts[-1]
-
-
-def _transposed(rows: list[Val]) -> list[Val]:
-    """A square block, by interleaving its halves as often as it has binary digits."""
-    width, half = len(rows), len(rows) // 2
-    low = [lane // 2 + width * (lane % 2) for lane in range(width)]
-    high = [pick + half for pick in low]
-    for _ in range(width.bit_length() - 1):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [x.shuffle(picks, y) for x, y in pairs for picks in (low, high)]
-    return rows
-
-
-@cache
-def _careful_tile(machine: Machine, dtype: Any) -> str:
-    """A function that redoes a tile of a product, term by term, with 0 · ∞ = 0 · NaN = 0."""
-    builder = Builder(machine)
-    names = ("stride", "row_step", "depth_step", "step", "rows", "columns", "depth")
-    stride, row_step, depth_step, step, rows, columns, depth = (
-        Val(builder, INT, 1, f"%{n}") for n in names
-    )
-    tile, left, right = (Pointer(builder, dtype, name) for name in ("%tile", "%left", "%right"))
-
-    def entry(i: Val, j: Val) -> None:
-        def term(k: Val, total: list[Val]) -> list[Val]:
-            x, y = left.at(i * row_step + k * depth_step).load(), right.at(k * step + j).load()
-            return [total[0] + NATIVE["chain"](x, y)]
-
-        tile.at(i * stride + j).store(builder.loop(0, depth, term, [builder.constant(0, dtype)])[0])
-
-    builder.loop(0, rows, lambda i, _: builder.loop(0, columns, lambda j, _: entry(i, j)))
-    parameters = ", ".join(["ptr %tile, ptr %left, ptr %right", *[f"i64 %{n}" for n in names]])
-    header = (
-        f"define internal void @careful_{type_name(dtype)}({parameters}) nounwind noinline cold {{"
-    )
-    return "\n".join([header, "entry:", *builder.lines, "ret void", "}"])

@@ -84,3 +84,21 @@ def dense(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> V
 
 def scratch(shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None = None) -> View:
     return dense(Buffer(dtype, math.prod(shape)), shape, order)
+
+
+def at_rows(table: View, rows: View) -> View:
+    """`table[rows]`, read where it lies."""
+    rest = table.shape[1:]
+    numbers = rows._replace(
+        shape=(*rows.shape, *[1] * len(rest)), strides=(*rows.strides, *[0] * len(rest))
+    )
+    strides = (*[0] * len(rows.shape), *table.strides[1:])
+    return View(
+        table.buffer, (*rows.shape, *rest), strides, table.offset, numbers, table.strides[0]
+    )
+
+
+def with_unit_axes(order: Sequence[int], shape: Any) -> list[int]:
+    """An order of the long axes of `shape`, as an order of all its axes."""
+    long_axes = [axis for axis, n in enumerate(shape) if n != 1]
+    return [axis for axis, n in enumerate(shape) if n == 1] + [long_axes[i] for i in order]

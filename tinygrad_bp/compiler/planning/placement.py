@@ -1,0 +1,157 @@
+"""Where each value is computed and kept, so that most pass in registers and not through memory.
+
+An elementwise term joins the kernel that makes its input, be that a loop or a matrix product. If
+it cannot, it floats until something needs it, and is then computed in the consumer's kernel.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tinygrad_bp import ops
+from tinygrad_bp.compiler.planning.kernels import Instruction, Kernel, Store
+from tinygrad_bp.compiler.planning.layout import (
+    View,
+    at_rows,
+    scratch,
+    squeezed,
+    with_unit_axes,
+)
+from tinygrad_bp.compiler.planning.lowering import (
+    TAKE_ROWS,
+)
+from tinygrad_bp.compiler.planning.terms import Term
+from tinygrad_bp.compiler.program import LITERAL
+
+# LLVM's time grows faster than the length of a basic block.
+_MAX_BODY = 160
+_MAX_FLOATING = 64
+
+
+class Placement:
+    def __init__(self) -> None:
+        self.kernels: list[Kernel] = []
+        self.views: dict[Term, View] = {}  # terms that are in memory
+        self.homes: dict[Term, Kernel] = {}  # terms that a kernel computes
+        self.registers: dict[tuple[Kernel, Any], int] = {}
+        self.floating: dict[Term, int] = {}  # each with the size of its floating tree
+        self.targets: dict[Term, View] = {}  # terms that belong in an output's memory
+
+    def _is_alias(self, term: Term) -> bool:
+        """A reshape of a computed value that only adds or drops axes of length one."""
+        if term.op is not ops.reshape or term.args[0] in self.views:
+            return False
+        return squeezed(term.shape) == squeezed(term.args[0].shape)
+
+    def _float(self, term: Term) -> None:
+        self.floating[term] = 1 + sum(self.floating.get(x, 0) for x in term.args)
+        aligned = [x for x in term.args if x.size == term.size and term.op is not TAKE_ROWS]
+        fresh = any(x in self.homes and not self.homes[x].awaited for x in aligned)
+        if fresh or self.floating[term] > _MAX_FLOATING:
+            self._compute(term, term.shape)
+
+    def _compute(
+        self, term: Term, shape: Any, after: Iterable[Kernel] = (), accepts: Any = None
+    ) -> tuple[Kernel, int]:
+        """A kernel over `shape` that runs after `after`, and its instruction that gives `term`."""
+        size = math.prod(shape)
+        tree, edge = self._floating_tree(term, size)
+        candidates = [self.homes[x] for x in edge if x in self.homes and x.size == size]
+        kernel = max(candidates, key=lambda k: k.level, default=None)
+        if kernel is not None:
+            waits = set(after)
+            for x in edge:
+                if self.homes.get(x) is not kernel or x.size != size:
+                    waits.update(self._memory(x).buffer.writers)
+            for x in tree:
+                if x.op is TAKE_ROWS:
+                    waits.update(k for arg in x.args for k in self._memory(arg).buffer.writers)
+            fits = not tree or len(kernel.body) + len(tree) <= _MAX_BODY
+            if not (fits and kernel.can_follow(waits) and (accepts is None or accepts(kernel))):
+                kernel = None
+        kernel = kernel or self._kernel(shape)
+        kernel.follow(after)
+        for x in tree:
+            self._place(x, kernel)
+        return kernel, self._operand(term, kernel, shape)
+
+    def _floating_tree(self, term: Term, size: int) -> tuple[list[Term], list[Term]]:
+        """The floating terms that share a loop with `term`, in order, and what they read."""
+        tree: dict[Term, None] = {}
+        edge: dict[Term, None] = {}
+
+        def visit(x: Term) -> None:
+            if x in self.floating and x.size == size:
+                if x not in tree:
+                    for arg in x.args if x.op is not TAKE_ROWS else ():
+                        visit(arg)
+                    tree[x] = None
+            elif x.op is not LITERAL:
+                edge[x] = None
+
+        visit(term)
+        # Smaller floating inputs get their own kernels first. That can settle parts of this tree.
+        pending = [x for x in edge if x in self.floating]
+        pending += [
+            arg for x in tree if x.op is TAKE_ROWS for arg in x.args if arg in self.floating
+        ]
+        for x in pending:
+            self._memory(x)
+        return self._floating_tree(term, size) if pending else (list(tree), list(edge))
+
+    def _place(self, term: Term, kernel: Kernel) -> None:
+        if term.op is TAKE_ROWS:
+            table, rows = map(self._memory, term.args)
+            view = at_rows(table, rows).over(term.shape)
+            register = self._load(view, kernel)
+        elif term.op is ops.reshape:
+            register = self._operand(term.args[0], kernel, term.args[0].shape)
+        else:
+            args = tuple(self._operand(x, kernel, term.shape) for x in term.args)
+            register = kernel.emit(Instruction(term.op.name, term.dtype, args))
+        del self.floating[term]
+        self.homes[term], self.registers[kernel, term] = kernel, register
+
+    def _operand(self, term: Term, kernel: Kernel, shape: Any) -> int:
+        if term.op is LITERAL:
+            return kernel.emit(Instruction("literal", term.dtype, detail=term.number))
+        if self.homes.get(term) is kernel:
+            return self.registers[kernel, term]
+        return self._load(self._memory(term).over(shape), kernel)
+
+    def _load(self, view: View, kernel: Kernel) -> int:
+        if (kernel, view) not in self.registers:
+            kernel.follow([*view.buffer.writers, *(view.rows.buffer.writers if view.rows else ())])
+            load = Instruction("load", view.buffer.dtype, detail=view)
+            self.registers[kernel, view] = kernel.emit(load)
+        return self.registers[kernel, view]
+
+    def _kernel(self, shape: Any) -> Kernel:
+        self.kernels.append(Kernel(squeezed(shape)))
+        return self.kernels[-1]
+
+    def _allocate(self, term: Term, order: Sequence[int] | None = None) -> View:
+        self.views[term] = self.targets.get(term) or scratch(term.shape, term.dtype, order)
+        return self.views[term]
+
+    def _memory(self, term: Term, c_order: bool = False) -> View:
+        if term not in self.views:
+            if term.op is ops.reshape:  # an alias
+                view: Any = self._memory(term.args[0], c_order).reshaped(term.shape)
+                self.views[term] = view
+                self.floating.pop(term, None)
+                return view
+            kernel, value = self._compute(term, term.shape)
+            order = None if c_order else with_unit_axes(kernel.axis_order(), term.shape)
+            self._store(kernel, value, self._allocate(term, order))
+        return self.views[term]
+
+    def _store(
+        self, kernel: Kernel, value: int, view: View, how: str = "assign", shape: Any = None
+    ) -> None:
+        kernel.stores.append(Store(value, view.over(view.shape if shape is None else shape), how))
+        if kernel not in view.buffer.writers[-1:]:
+            view.buffer.writers.append(kernel)
+
+    def _write(self, term: Term, view: View) -> None:
+        self._store(*self._compute(term, view.shape), view)
