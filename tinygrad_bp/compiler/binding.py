@@ -1,6 +1,7 @@
 """Connecting a trace to the live objects: gather its inputs, and hand back what it changed."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
@@ -26,6 +27,15 @@ class Binding:
             (node, name)
             for state, node in self.scalars
             for name in ("value", "gradient")[: 1 + (state.gradient is not None)]
+        ]
+        # A result of an op keeps its record when it is written to, which `data` sees to.
+        self.writers = [
+            (node, "value" if node.op is None else "data", state.value)
+            for state, node in self.scalars
+            if state.writes_value
+        ]
+        self.writers += [
+            (x, "gradient", s.gradient) for s, x in self.scalars if s.gradient is not None
         ]
 
     def _node(self, state: State) -> Any:
@@ -58,7 +68,7 @@ class Binding:
 
     def numbers(self, leaves: Sequence[Any]) -> Array:
         floats = [leaves[position] for position in self.trace.float_arguments]
-        return np.array(floats + [getattr(node, name) for node, name in self.readers], np.float64)
+        return np.array([*floats, *starmap(getattr, self.readers)], np.float64)
 
     def arrays(self, gradients: dict[int, Array]) -> list[Array]:
         """The inputs that follow the numbers. `gradients` keeps their buffers from call to call."""
@@ -83,14 +93,8 @@ class Binding:
 
     def store_numbers(self, numbers: Array) -> None:
         values = numbers.tolist()
-        for state, node in self.scalars:
-            if state.writes_value:
-                if node.op is None:
-                    node.value = values[state.value]
-                else:
-                    node.data = values[state.value]
-            if state.gradient is not None:
-                node.gradient = values[state.gradient]
+        for node, name, position in self.writers:
+            setattr(node, name, values[position])
 
     def store_gradients(self, inputs: Sequence[Array]) -> None:
         """The node does not own the buffer, so users get a copy that later calls leave alone."""
