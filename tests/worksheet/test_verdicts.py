@@ -121,3 +121,14 @@ def test_the_same_sheet_gives_the_same_report_in_any_mode():
     with bp.no_grad(), bp.detect_anomaly():
         inside = str(bp.check_worksheet(sheet))
     assert inside == str(bp.check_worksheet(sheet))
+
+
+def test_a_name_that_could_be_a_product_is_one_name_where_that_makes_sense():
+    assert verdicts("w: 3\nx: 3\nE = wx * (w @ x)\ndE/dw = wx * x") == "holds"
+    assert verdicts("w: 3\nx: 3\nwx: scalar\nE = wx * sum(x)\ndE/dwx = sum(x)") == "holds"
+
+
+def test_matlab_without_dot_star_is_told_how_its_products_were_read():
+    sheet = "A: 3x3\nx: 3x1\nf = x' @ A @ x\ndf/dx = A' * x + A * x"
+    assert "* is read entry by entry" in str(bp.check_worksheet(sheet))
+    assert "entry by entry" not in str(bp.check_worksheet(sheet + "\ng = x .* x"))

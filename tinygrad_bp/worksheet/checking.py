@@ -15,7 +15,7 @@ from tinygrad_bp.worksheet.model.sampling import Points
 from tinygrad_bp.worksheet.model.sheet import Assertion, Sheet
 from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.source import Span, WorksheetError
-from tinygrad_bp.worksheet.reading.syntax import BESIDE, DIVIDED, DOT, Node
+from tinygrad_bp.worksheet.reading.syntax import BESIDE, DIVIDED, DOT, ELEMENTWISE, Node
 from tinygrad_bp.worksheet.writing import latex, printer
 
 _PLAIN_TEXT = re.compile(r"[\w\s=+\-*/^@().,<>\[\]]*", re.ASCII)
@@ -35,7 +35,22 @@ def check_worksheet(text: str) -> Report:
         points = Points(sheet)
         _require_unused_definitions(points)
         claims = [_reported(sheet, *examined) for examined in Examiner(points).examined()]
-        return Report(claims, [*sheet.notes, *_notes(sheet, points)])
+        notes = [*sheet.notes, *_notes(sheet, points)]
+        if any(claim.verdict == "wrong" for claim in claims) and _looks_like_matlab(sheet):
+            notes.append(
+                "* is read entry by entry, since the sheet has no .*; write @ for a matrix product"
+            )
+        return Report(claims, notes)
+
+
+def _looks_like_matlab(sheet: Sheet) -> bool:
+    """Whether an elementwise * stands beside MATLAB's transpose, as in `X' * y`."""
+    return any(
+        any(op.kind == ELEMENTWISE and (op.written or "").strip() == "*" for op in node.ops)
+        and any((factor.kind, factor.text) == ("transpose", "'") for factor in node.args)
+        for formula in sheet.formulas()
+        for node in syntax.walk(formula)
+    )
 
 
 def _no_claim(sheet: Sheet) -> WorksheetError:

@@ -28,6 +28,7 @@ _COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,
 }
+_MATRIX_PRODUCT_HINT = " entry by entry (the matrix product is @)"
 _TOO_LARGE = "this number is too large for a float64"
 _ROUNDING = 1e-11  # values this close count as equal where only exact ones make sense
 
@@ -151,7 +152,13 @@ class Evaluator:
             if kind == syntax.BESIDE and _is_complement(*node.args[position - 1 : position + 1]):
                 kind = syntax.ELEMENTWISE
             rows = (is_row, node.args[position] in self.rows)
-            total, was = values.multiplied(kind, total, factor, rows)
+            try:
+                total, was = values.multiplied(kind, total, factor, rows)
+            except Misfit as misfit:
+                inner_sizes_fit = shape_of(total)[-1:] == shape_of(factor)[:1]
+                if kind == syntax.ELEMENTWISE and inner_sizes_fit:
+                    misfit.cause += _MATRIX_PRODUCT_HINT
+                raise
             if node.span or self.notes_all_products:
                 self.sheet.products[node, position] = was
             self.work.add(values.size_of(total))

@@ -107,17 +107,33 @@ class Inputs:
         if self.assumed:
             listed = ", ".join(map(self.sheet.spelled, self.assumed))
             self.sheet.notes.insert(0, f"random scalar inputs: {listed}")
+        idle = self._idle_variables() if self.assumed else set()
         for key in self.assumed:
-            self._note_if_product(key)
+            self._question_product(key, idle)
 
-    def _note_if_product(self, key: str) -> None:
-        """`Wx` is one name, which its author may not have meant."""
+    def _idle_variables(self) -> set[str]:
+        """The inputs that no definition uses, although they are arrays or differentiated by."""
+        sheet = self.sheet
+        variables = {key for key, found in self.found.items() if found.shape}
+        variables |= {key[1:] for key in sheet.differentials}
+        variables |= {bare(node.args[1]).text for node in sheet.derivatives()}
+        formulas = (bare(definition.formula) for definition in sheet.definitions.values())
+        used = {key for node in formulas if node.kind != "derivative" for key in sheet.uses(node)}
+        return variables.intersection(self.found) - used
+
+    def _question_product(self, key: str, idle: set[str]) -> None:
+        """`Wx` is one name. Its author meant a product if W has no other part in the model."""
         for cut in range(1, min(len(key), 12)):
             parts = key[:cut], key[cut:]
             if all(part in self.found or part in self.sheet.definitions for part in parts):
-                apart = " ".join(map(self.sheet.spelled, parts))
-                note = f"{self.sheet.spelled(key)} is read as one name; the product is {apart}"
-                self.sheet.notes.append(note)
+                name, apart = self.sheet.spelled(key), " ".join(map(self.sheet.spelled, parts))
+                if idle.intersection(parts):
+                    raise WorksheetError(
+                        f"this has two readings: the product {apart}, or one name. Write {apart}, "
+                        f"or declare a scalar with `{name}: scalar`",
+                        self.found[key].span,
+                    )
+                self.sheet.notes.append(f"{name} is read as one name; the product is {apart}")
                 return
 
     def _choose_open_sizes(self) -> None:

@@ -7,10 +7,10 @@ import re
 from itertools import pairwise
 
 from tinygrad_bp.check.wording import listed
+from tinygrad_bp.formulas.naming import GREEK
 from tinygrad_bp.worksheet import limits
 from tinygrad_bp.worksheet.model import library
 from tinygrad_bp.worksheet.model.sheet import Sheet
-from tinygrad_bp.worksheet.reading import names
 from tinygrad_bp.worksheet.reading.parser import MAX_DEPTH, Equation
 from tinygrad_bp.worksheet.reading.source import Span, WorksheetError
 from tinygrad_bp.worksheet.reading.syntax import (
@@ -36,7 +36,8 @@ def _closest(word: str, choices: list[str]) -> str | None:
 def unknown_name(sheet: Sheet, key: str, node: Node, inputs: list[str]) -> WorksheetError:
     known, name = [*inputs, *sheet.definitions], sheet.spelled(key)
     later = sheet.reading.vocabulary.assigned.get(key, -1)
-    cuts = [cut for cut in range(1, min(len(key), 20)) if key[:cut] in known and key[cut:] in known]
+    parts = {*known, *library.CONSTANTS}
+    cuts = [cut for cut in range(1, min(len(key), 20)) if key[:cut] in known and key[cut:] in parts]
     if node.span and sheet.reading.source.plain[node.span.end :][:1] == "(" and len(key) > 2:
         return unknown_function(sheet, key, node.span)
     if node.span and later > node.span.end and sheet.line(later) > sheet.line(node.span.end):
@@ -85,7 +86,7 @@ def check_not_a_call(sheet: Sheet, unknown: Node, formula: Node) -> None:
     key = unknown.text
     if key in sheet.reading.vocabulary.assigned:
         return
-    is_word = len(key) > 2 and key.isalpha() and key not in names.GREEK.values()
+    is_word = len(key) > 2 and key.isalpha() and key not in GREEK.values()
     for left, right in _applications(formula):
         like_argument = right.kind == "tuple" or bare(right).kind == "name"
         if left.text == key and (is_word or like_argument or key in ("f", "g", "phi", "psi")):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tinygrad_bp.worksheet.reading import names, syntax
+from tinygrad_bp.formulas.naming import GREEK
+from tinygrad_bp.worksheet.reading import syntax
 from tinygrad_bp.worksheet.reading.source import Source, WorksheetError
 from tinygrad_bp.worksheet.reading.tokens import CLOSERS, Token, partners
 from tinygrad_bp.worksheet.reading.vocabulary import Vocabulary, order_mark
@@ -75,7 +76,7 @@ class _Settler:
         if function is None or self._is_variable(token):
             return token
         # `σ x` and `g x` are products, and `var * x` uses a name; `log x` is a call.
-        needs_brackets = key in names.GREEK.values() or function in self.vocabulary.functions
+        needs_brackets = key in GREEK.values() or function in self.vocabulary.functions
         if needs_brackets or key in self.vocabulary.assigned or function in self.vocabulary.obscure:
             return self._call(token, function, bare_argument=False) or token
         return self._call(token, function, bare_argument=True) or token
@@ -87,7 +88,7 @@ class _Settler:
             return False
         argument = self.tokens[self.position + 1 : self.position + 5]
         complement = [t.value for t in argument] == ["1", "-", token.value, ")"]
-        return complement or token.value.lower() in names.GREEK.values() or len(token.value) == 1
+        return complement or token.value.lower() in GREEK.values() or len(token.value) == 1
 
     def _on_library(self, token: Token) -> Token:
         if token.value in _CONSTANTS:

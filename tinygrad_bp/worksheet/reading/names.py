@@ -5,12 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 
-_GREEK_NAMES = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
-    "sigma tau upsilon phi chi psi omega"
-)
-_LOWER = dict(zip("αβγδεζηθικλμνξοπρστυφχψω", _GREEK_NAMES.split(), strict=True))
-GREEK = _LOWER | {letter.upper(): name.capitalize() for letter, name in _LOWER.items()}
+from tinygrad_bp.formulas.naming import GREEK
+
 _LETTER_COMMANDS = {name: name for name in GREEK.values()} | {
     **{f"var{name}": name for name in ("epsilon", "theta", "phi", "rho")},
     "ell": "l",
