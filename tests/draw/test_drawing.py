@@ -83,6 +83,20 @@ def test_pictures_can_share_a_page_of_any_colour():
     assert svg.split("<path")[1].startswith(' fill="#ffffff"')  # the opaque ground
 
 
+def test_a_notebook_gets_a_picture_that_shrinks_to_its_cell():
+    drawing = gallery.neuron()
+    assert drawing.svg in drawing._repr_html_()
+    assert "max-width:100%;height:auto" in drawing.svg.split(">")[0]
+
+
+def test_a_compiled_call_shows_only_the_inputs_it_was_given():
+    w, x = bp.Tensor([2.0], "w"), bp.Tensor([3.0], "x")
+    shown = texts(bp.draw(bp.jit(lambda x: (7 * w * x).sum())(x)))
+    assert {"= jit(x, w)", "= jit(w, x)"} & set(shown)
+    assert "empty" not in shown
+    assert {"∂out/∂x = 14", "∂out/∂w = 21"} <= set(shown)
+
+
 def test_restyling_the_digraph_changes_the_picture():
     drawing = gallery.neuron()
     assert isinstance(drawing.dot, graphviz.Digraph)

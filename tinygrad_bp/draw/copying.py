@@ -1,5 +1,6 @@
 """A graph as steps, with its gradients."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from tinygrad_bp import ops
 from tinygrad_bp.draw.labels import Labels
 from tinygrad_bp.draw.steps import Step, reachable
 from tinygrad_bp.graph import NEEDS_GRAD, Node, gradients, topological
+from tinygrad_bp.ops.op import Variadic
 
 MOST_ALIKE = 12  # arrays that a new one is compared with
 
@@ -45,12 +47,35 @@ def copy_graph(output: Node, labels: Labels, seed: Any = None) -> list[Step]:
                 step.inputs.append(found)
             if op.as_written is not None:
                 del step.inputs[-1]  # the shortcut to the logits, which the author never wrote
+            elif op.name == "jit":
+                _CompiledCall.replace_in(step)
         steps.append(step)
     return reachable(steps)
 
 
 def _is_anonymous_array(leaf: Step) -> bool:
     return leaf.gradient is None and not leaf.label and bool(leaf.shape)
+
+
+class _CompiledCall(Variadic):
+    """A call of a compiled function, without the empty arrays that fill its unused inputs."""
+
+    def __init__(self, step: Step, shown: list[int]) -> None:
+        super().__init__(step.op.name, step.op.forward, primitive=False)
+        self.whole, self.values, self.shown = step.op, step.values, shown
+
+    @classmethod
+    def replace_in(cls, step: Step) -> None:
+        shown = [index for index, value in enumerate(step.values) if np.size(value)]
+        step.op = cls(step, shown)
+        step.inputs = [step.inputs[index] for index in shown]
+        step.values = [step.values[index] for index in shown]
+
+    def vjps(
+        self, wanted: Sequence[int], g: Any, out: Any, inputs: Sequence[Any], params: dict[str, Any]
+    ) -> list[Any]:
+        places = [self.shown[index] for index in wanted]
+        return list(self.whole.vjps(places, g, out, self.values, params))
 
 
 class _Arrays:

@@ -63,6 +63,10 @@ class Drawing:
     def _repr_svg_(self) -> str:
         return self.svg
 
+    def _repr_html_(self) -> str:
+        """Notebooks show an SVG output at full size; as part of the page it shrinks to the cell."""
+        return f"<div>{self.svg}</div>"
+
     def __repr__(self) -> str:
         return '<Drawing: look at it with .save("graph.svg") or .save("graph.html")>'
 
