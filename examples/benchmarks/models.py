@@ -94,7 +94,7 @@ def ours(build, cost, data, size):
     return lambda: [bp.fit(model, cost, *data, optimizer, **options).loss]
 
 
-def with_jax(build, loss_of, batches):
+def with_jax(build, loss_of, batches, scan):
     import jax
     import jax.numpy as jnp
 
@@ -112,8 +112,18 @@ def with_jax(build, loss_of, batches):
 
     p = [w.data for w in build().parameters()]
     start = (p, [0 * w for w in p], [0 * w for w in p], np.float32(0))
-    run = jax_scan(update, start, batches, EPOCHS)
-    return lambda: [np.mean(np.asarray(run()[1]), axis=1)]
+    if scan:
+        run = jax_scan(update, start, batches, EPOCHS)
+        return lambda: [np.mean(np.asarray(run()[1]), axis=1)]
+
+    step, state = jax.jit(update, donate_argnums=0), [jax.device_put(start)]
+    batches = jax.device_put(list(zip(*batches, strict=True)))
+
+    def call(batch):
+        state[0], loss = step(state[0], batch)
+        return loss
+
+    return lambda: [np.mean(jax.device_get([list(map(call, batches)) for _ in range(EPOCHS)]), 1)]
 
 
 def with_torch(build, loss_of, batches):
@@ -139,7 +149,8 @@ def row(name, build, cost, data, size, in_jax, in_torch):
     batches = [part.reshape(count, size, *part.shape[1:]) for part in data]
     contenders = {
         US: partial(ours, build, cost, data, size),
-        "JAX": partial(with_jax, build, in_jax, batches),
+        # XLA's convolutions are many times slower inside `scan` than in one call a step.
+        "JAX": partial(with_jax, build, in_jax, batches, scan=in_jax is not jax_convnet),
         "PyTorch": partial(with_torch, build, in_torch, batches),
     }
     return Row(f"fit {name}, Adam, batch {size}, float32", contenders, 2, count * EPOCHS, 1e-2)
