@@ -278,3 +278,9 @@ def test_calls_from_threads_lose_no_update():
 def test_a_large_input_that_an_op_ignores_does_not_shape_its_result():
     per_example, z = bp.vmap(bp.grad(lambda z: bp.softmax(z)[0])), LARGE.reshape(-1, 10)
     assert_allclose(bp.jit(per_example)(z), per_example(z), atol=1e-14)
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_product_of_negative_zeros_is_positive_zero(depth):
+    inverse = bp.jit(lambda a, b: 1 / (a @ b))
+    assert (inverse(np.zeros((2, depth)), -np.ones(depth)) == np.inf).all()

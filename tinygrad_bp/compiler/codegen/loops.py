@@ -116,11 +116,9 @@ class LoopNest:
 
     def _neutral(self, store: Store, width: int, long: bool) -> Val:
         dtype = store.view.buffer.dtype
-        if store.how == "add":  # -0 + x is x for every x, so LLVM can drop the first addition
+        if store.how == "add":
             is_float = dtype.kind == "f"
-            return self.function.constant(
-                -0.0, np.dtype(float) if long and is_float else dtype, width
-            )
+            return self.function.constant(0, np.dtype(float) if long and is_float else dtype, width)
         low, high = (
             (-math.inf, math.inf)
             if dtype.kind == "f"

@@ -155,7 +155,10 @@ class Lowering(Terms):
         # A product with a vector has nothing to tile: it is one multiplication and one sum.
         a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, k, n))
         times = ops.multiply if op is ops.matmul else ops.chain
-        terms = self.broadcast(self.apply(times, (a, b), a.dtype), (*full[:-1], k, n))
+        terms = self.apply(times, (a, b), a.dtype)
+        if k == 1 and op is ops.matmul:  # a sum starts from 0, which turns -0 into 0
+            terms = self.apply(ops.add, (terms, 0.0), a.dtype)
+        terms = self.broadcast(terms, (*full[:-1], k, n))
         return self._reduce(ops.reduce_sum, terms, (len(full) - 1,), shape)
 
     def _rows(self, indices: Sequence[Term], shape: Shape) -> Term:
