@@ -239,7 +239,7 @@ class _Run:
     def _write(self) -> None:
         for binding, inputs in zip(self.bindings, self.inputs, strict=True):
             binding.store_numbers(self.numbers)
-            binding.store_gradients([*inputs])
+            binding.store_gradients(inputs)
         for (node, name), written in self.sources.items():
             if written and name == "value":
                 node.lend()[...] = self.copies[node, name]

@@ -12,9 +12,8 @@ from tinygrad_bp.graph.mode import current_mode, mode, no_grad
 from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED
 from tinygrad_bp.graph.record import record
 from tinygrad_bp.graph.views import move, view_of
+from tinygrad_bp.ops.indexing import ALL, Key
 
-Key = tuple[Any, ...]
-ALL = slice(None)
 _COLLECT_FROM = 256  # entries
 
 

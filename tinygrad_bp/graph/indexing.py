@@ -8,10 +8,11 @@ import numpy as np
 
 from tinygrad_bp import graph, ops
 from tinygrad_bp.errors import ShapeError, TraceError
-from tinygrad_bp.graph.assignment import ALL, Filling, assign, writing
+from tinygrad_bp.graph.assignment import Filling, assign, writing
 from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.views import tied, view, view_of
 from tinygrad_bp.ops import Operand, shape_of
+from tinygrad_bp.ops.indexing import ALL
 
 
 def get_item(x: Any, key: Any) -> Any:

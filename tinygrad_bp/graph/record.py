@@ -12,8 +12,7 @@ from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.node import NEEDS_GRAD, TRACED, Node
 from tinygrad_bp.graph.storage import ArrayNode, snapshot
 from tinygrad_bp.ops import Elementwise, Op, Operand, shape_of
-
-_ARRAYS = (np.ndarray, np.generic)
+from tinygrad_bp.ops.op import NUMPY_VALUES
 
 
 def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) -> Any:
@@ -43,6 +42,7 @@ def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) 
             else:
                 values.append(node.value)
         else:
+            # Alone, as the argument of a transform is, a NumPy scalar must keep its dtype.
             on_arrays = on_arrays or shape_of(arg) != () or len(args) == 1
             inputs.append(None)
             values.append(snapshot(arg) if type(arg) is np.ndarray else arg)
@@ -66,7 +66,7 @@ def record(op: Op, args: Sequence[Any], params: dict[str, Any], flags: int = 0) 
             if type(error) is ValueError and len(values) == 2 and op.notation is not None:
                 raise _shape_error(op, inputs, values) from error
             raise
-        if not isinstance(out, _ARRAYS):
+        if not isinstance(out, NUMPY_VALUES):
             out = np.asarray(out)
         on_arrays = on_arrays or out.shape != () or out.dtype != np.float64
         is_float = out.dtype.kind == "f"

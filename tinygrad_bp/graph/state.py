@@ -6,14 +6,11 @@ under `jit`, on traced constants. Never write into what they return.
 
 from typing import Any
 
-import numpy as np
-
 from tinygrad_bp.graph.mode import current_mode
 from tinygrad_bp.graph.node import TRACED
 from tinygrad_bp.graph.storage import ArrayNode
 from tinygrad_bp.graph.value import UNREACHED
-
-_ARRAYS = (np.ndarray, np.generic)
+from tinygrad_bp.ops.op import NUMPY_VALUES
 
 
 def value_of(x: Any) -> Any:
@@ -36,7 +33,7 @@ def replace_value(x: Any, value: Any) -> None:
     """Like `x.data[...] = value`, for a value of the same shape that nobody else holds."""
     if tracer := current_mode().tracer:
         tracer.set_data(x, value, in_place=True)
-    elif isinstance(value, _ARRAYS) and type(node := x.node) is ArrayNode:
+    elif isinstance(value, NUMPY_VALUES) and type(node := x.node) is ArrayNode:
         node.take(value)
     else:
         x.data = value

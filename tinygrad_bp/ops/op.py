@@ -13,6 +13,7 @@ import numpy as np
 
 Rule = Callable[..., Any]
 Shape = tuple[int, ...]
+NUMPY_VALUES = (np.ndarray, np.generic)
 
 PRIMITIVES: dict[str, "Op"] = {}
 

@@ -23,6 +23,7 @@ class Specialised:
     def __init__(self, op: Elementwise) -> None:
         self.op = op
         self.inputs = INPUTS[: len(op.rules)]
+        self.known = {getattr(op, "formula", OUT): OUT}  # a composite's body is its output
         self.slopes = cache(self._slopes)
         self.factors = cache(self._factors)
 
@@ -50,18 +51,17 @@ class Specialised:
         gradient = self._gradient(index)
         if gradient is GRADIENT:
             return lambda g, out, *inputs: g
-        arguments, known = (GRADIENT, OUT, *self.inputs), {getattr(self.op, "formula", OUT): OUT}
-        return python_function(arguments, [gradient], known=known, bare_products=True)
+        arguments = (GRADIENT, OUT, *self.inputs)
+        return python_function(arguments, [gradient], known=self.known, bare_products=True)
 
     @cached_property
     def on_floats(self) -> tuple[Rule | None, ...]:
         """`dx, dy = f(g, out, x, y)`, for where x alone, y alone, and both need a gradient."""
-        known = {getattr(self.op, "formula", OUT): OUT}
         return tuple(
             python_function(
                 (GRADIENT, OUT, *INPUTS[:2]),
                 [self._gradient(index) if index in wanted else 0.0 for index in (0, 1)],
-                known=known,
+                known=self.known,
                 on=FLOATS,
                 bare_products=True,
             )
